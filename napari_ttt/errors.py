@@ -1,0 +1,36 @@
+"""The one exception that users meet, and the translation of other libraries' failures into it."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from pydantic import ValidationError
+
+# torch has a type for CUDA only: on the CPU and on MPS it raises a plain RuntimeError.
+_OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+
+
+class Error(Exception):
+    """A failure that a user can cause. The message names the cause and the way out."""
+
+
+@contextmanager
+def explaining_out_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, MemoryError) or any(text in str(error) for text in _OUT_OF_MEMORY_PHRASES):
+            raise Error("Ran out of memory: choose a smaller region or batch size, or close other programs.") from error
+        raise
+
+
+@contextmanager
+def explaining_invalid(subject: str) -> Iterator[None]:
+    """Turn pydantic's report on `subject` into one sentence."""
+    try:
+        yield
+    except ValidationError as error:
+        problems = [
+            ": ".join([*map(str, problem["loc"]), problem["msg"].removeprefix("Value error, ")])
+            for problem in error.errors()
+        ]
+        raise Error(f"{subject} cannot be used ({'; '.join(problems)}).") from error

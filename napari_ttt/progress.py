@@ -1,0 +1,18 @@
+"""How long work reports progress. To cancel it, raise from the callback."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Step(NamedTuple):
+    stage: str
+    done: int
+    total: int
+    loss: float | None = None
+
+
+Progress = Callable[[Step], None]
+
+
+def silent(step: Step) -> None:
+    """The progress callback of callers that do not care."""

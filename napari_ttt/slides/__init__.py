@@ -1,0 +1,1 @@
+"""Pixels, µm/px, tissue, regions and the patch grid. Nothing here needs torch."""
