@@ -1,0 +1,1 @@
+"""The one path from patches to probabilities and features."""

@@ -1,0 +1,121 @@
+"""Patches in, probabilities and features out."""
+
+import copy
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.folding import fold_batch_norms
+from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.workers import parallel_map
+from napari_ttt.models.network import Network
+from napari_ttt.progress import Progress, Step, silent
+
+# Reduced precision is redone in fp32 where the two best classes are closer than this in probability.
+_NEAR_TIE = {"bf16": 0.1, "fp16": 0.03}
+# Pixels in one forward pass: on a CPU what stays in the cache, on a GPU what keeps it busy.
+_CPU_BATCH_PIXELS = 200_000
+_GPU_BATCH_PIXELS = 13_000_000
+_CPU_CHUNK_PATCHES = 64
+_gpu_turn = threading.Lock()
+
+
+class Outputs(NamedTuple):
+    probabilities: np.ndarray
+    features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
+
+
+class Engine:
+    """Tuned private copies of one network on one runtime. Safe to call from several threads."""
+
+    def __init__(self, network: Network, runtime: Runtime) -> None:
+        self.runtime = runtime
+        on_cpu = runtime.device.type == "cpu"
+        self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
+        self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else self.batch_size
+        # Workers read side by side but use a GPU in turn, which bounds its memory.
+        self._turn: AbstractContextManager = nullcontext() if on_cpu else _gpu_turn
+        self._exact = fold_batch_norms(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._fast = copy.deepcopy(self._exact)
+        self._fast.encoder.to(runtime.dtype)
+        self._taps = threading.local()
+        for layer in network.layers:
+            self._fast.encoder.get_submodule(layer).register_forward_hook(partial(_tap, self._taps, layer))
+
+    @torch.inference_mode()
+    def run(self, pixels: Tensor, layers: Sequence[str] = ()) -> Outputs:
+        self._taps.features = taken = {layer: [] for layer in layers}  # type: ignore[var-annotated]
+        with self._turn, self.runtime.repeatable():
+            probabilities = self._probabilities(self._fast, pixels)
+            if self.runtime.precision in _NEAR_TIE:
+                best = probabilities.topk(2).values
+                # Negated so that an overflow's NaN is redone too.
+                unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.runtime.precision])
+                if unsure.any():
+                    probabilities[unsure] = self._probabilities(self._exact, pixels[unsure])
+            features = {layer: torch.cat(parts).cpu().numpy() for layer, parts in taken.items()}
+            result = probabilities.cpu().numpy()
+        if not np.isfinite(result).all():
+            raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
+        return Outputs(result, features)
+
+    def _probabilities(self, network: Network, pixels: Tensor) -> Tensor:
+        return torch.cat([network(batch) for batch in pixels.split(self.batch_size)]).softmax(1)
+
+    def stream(
+        self, patches: Patches, layers: Sequence[str] = (), order: Callable[[list], Iterator] = iter
+    ) -> Iterator[tuple[np.ndarray, Outputs]]:
+        """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
+        return parallel_map(
+            lambda indices: self.run(patches.read(indices, self.runtime.device), layers),
+            order(patches.chunks(self.chunk_size)),
+        )
+
+    def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
+        """Outputs for all patches, in their order."""
+        chunks, parts, done = [], [], 0
+        for indices, outputs in self.stream(patches, layers):
+            chunks.append(indices)
+            parts.append(outputs)
+            done += len(indices)
+            progress(Step("Classifying", done, len(patches)))
+        order = np.argsort(np.concatenate(chunks))
+        return Outputs(
+            np.concatenate([part.probabilities for part in parts])[order],
+            {layer: np.concatenate([part.features[layer] for part in parts])[order] for layer in layers},
+        )
+
+
+_engines: WeakKeyDictionary[Network, dict[Runtime, Engine]] = WeakKeyDictionary()
+
+
+def engine_for(network: Network, runtime: Runtime) -> Engine:
+    """Built once for as long as the network lives."""
+    engines = _engines.setdefault(network, {})
+    if runtime not in engines:
+        engines[runtime] = Engine(network, runtime)
+    return engines[runtime]
+
+
+def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
+    """All of a source's pixels at once, for a source that the caller has kept small."""
+    chunks, parts, done = patches.chunks(_CPU_CHUNK_PATCHES), [], 0
+    for indices, pixels in parallel_map(partial(patches.read, device=device), chunks):
+        parts.append(pixels)
+        done += len(indices)
+        progress(Step("Reading", done, len(patches)))
+    return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]
+
+
+def _tap(taps: threading.local, layer: str, module: nn.Module, inputs: tuple, output: Tensor) -> None:
+    if layer in taps.features:
+        taps.features[layer].append(output.mean((2, 3), dtype=torch.float32))

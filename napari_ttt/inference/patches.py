@@ -1,0 +1,159 @@
+"""Patch sources. A slide region and a folder of images look the same to everything downstream."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn import functional
+
+from napari_ttt.errors import Error
+from napari_ttt.models.config import ModelConfig
+from napari_ttt.slides.grid import Grid
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.tissue import find_tissue
+
+_MAX_BLOCK_PX = 4096
+
+
+class Patches(ABC):
+    @abstractmethod
+    def __len__(self) -> int: ...
+
+    @abstractmethod
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        """uint8 RGB, (n, 3, side, side), at the model's scale."""
+
+    @abstractmethod
+    def subset(self, indices: np.ndarray) -> "Patches": ...
+
+    def chunks(self, size: int) -> list[np.ndarray]:
+        """All indices, in groups of at most `size` that are cheap to read together."""
+        return np.split(np.arange(len(self)), range(size, len(self), size))
+
+    def sample_indices(self, count: int, seed: int) -> np.ndarray:
+        return np.sort(np.random.default_rng(seed).choice(len(self), min(count, len(self)), replace=False))
+
+
+@dataclass(frozen=True, eq=False)
+class LoadedPatches(Patches):
+    pixels: Tensor
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        return self.pixels[torch.from_numpy(indices)].to(device)
+
+    def subset(self, indices: np.ndarray) -> "LoadedPatches":
+        return LoadedPatches(self.read(indices, self.pixels.device))
+
+
+@dataclass(frozen=True, eq=False)
+class FilePatches(Patches):
+    paths: Sequence[Path]
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        pixels = np.stack([_read_image(self.paths[index]) for index in indices])
+        return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
+
+    def subset(self, indices: np.ndarray) -> "FilePatches":
+        return FilePatches([self.paths[index] for index in indices])
+
+
+@dataclass(frozen=True, eq=False)
+class SlidePatches(Patches):
+    slide: Slide
+    grid: Grid
+    cells: np.ndarray
+    side_px: int  # in the model's pixels
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.grid.boxes(self.cells)
+
+    @property
+    def independent_count(self) -> int:
+        """How many patches that do not overlap would cover the same cells."""
+        return max(1, round(len(self) * min(1, self.grid.stride_px / self.grid.patch_px) ** 2))
+
+    def subset(self, indices: np.ndarray) -> "SlidePatches":
+        return replace(self, cells=self.cells[indices])
+
+    def chunks(self, size: int) -> list[np.ndarray]:
+        """Square blocks of the grid, so that each tile is decoded about once."""
+        side = max(1, min(int(np.sqrt(size)), _MAX_BLOCK_PX // self.grid.stride_px))
+        rows, columns = (self.cells // side).astype(np.int64).T
+        blocks = rows * self.grid.columns + columns
+        order = np.argsort(blocks, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        corners = self.grid.boxes(self.cells[indices])[:, :2]
+        side = self.grid.patch_px
+        first = corners.min(0)
+        extent = corners.max(0) + side - first
+        if extent.prod() > 4 * len(corners) * side**2:  # scattered: a block would be mostly waste
+            return torch.cat([self.read(index, device) for index in indices[:, None]])
+        block = torch.from_numpy(self.slide.read(*first.tolist(), *extent.tolist())).to(device)
+        crops = [block[y : y + side, x : x + side] for x, y in (corners - first).tolist()]
+        if side == self.side_px:
+            return torch.stack(crops).permute(0, 3, 1, 2)
+        # On the CPU, one crop at a time stays in the cache.
+        group = 1 if device.type == "cpu" else max(1, 2**24 // side**2)
+        stacks = (torch.stack(crops[start : start + group]) for start in range(0, len(crops), group))
+        return torch.cat([_resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
+
+
+def grid_for(slide: Slide, config: ModelConfig, stride: int | None) -> Grid:
+    """The stride defaults to the part of the patch that a label describes, so all painted tissue is scored."""
+    if stride is None:
+        stride = config.labelled_pixels
+    if not isinstance(stride, int | np.integer) or stride < 1:
+        raise Error(f"A stride of {stride!r} cannot be used: give a whole number of pixels, 1 or more.")
+    scale = config.spacing_um_px / slide.require_mpp()
+    patch_px, stride_px = (max(1, round(size * scale)) for size in (config.patch_size_pixels, stride))
+    return Grid.covering(slide.width, slide.height, patch_px, stride_px)
+
+
+def select_patches(
+    slide: Slide, config: ModelConfig, region: Region | None, stride: int | None, tissue_only: bool
+) -> SlidePatches:
+    grid = grid_for(slide, config, stride)
+    cells = grid.cells_in(region)
+    if len(cells) == 0:
+        raise Error("The region holds no patch centre: make it larger, or move it onto the slide.")
+    if tissue_only:
+        labelled_px = grid.patch_px * config.labelled_pixels / config.patch_size_pixels
+        cells = cells[find_tissue(slide).covers(grid.centres(cells), labelled_px)]
+        if len(cells) == 0:
+            place = slide.path.name if region is None else "this region"
+            raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
+    return SlidePatches(slide, grid, cells, config.patch_size_pixels)
+
+
+def _resize(pixels: Tensor, side_px: int) -> Tensor:
+    """Pillow's antialiased bilinear. Any other filter is a domain shift of its own."""
+    if pixels.device.type == "cpu":
+        return functional.interpolate(pixels, side_px, mode="bilinear", antialias=True)
+    resized = functional.interpolate(pixels.float(), side_px, mode="bilinear", antialias=True)
+    return resized.round_().to(torch.uint8)
+
+
+def _read_image(path: Path) -> np.ndarray:
+    try:
+        with Image.open(path) as image:
+            return np.asarray(image.convert("RGB"))
+    except OSError as error:
+        raise Error(f"{path} cannot be read as an image ({error}): replace or remove it.") from error

@@ -1,0 +1,66 @@
+"""The class map of a slide or region."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from napari_ttt.errors import explaining_out_of_memory
+from napari_ttt.inference.engine import engine_for
+from napari_ttt.inference.patches import SlidePatches, select_patches
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.model import Model
+from napari_ttt.progress import Progress, silent
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
+
+
+@dataclass(frozen=True, eq=False)
+class Prediction:
+    patches: SlidePatches = field(repr=False)
+    classes: list[str]
+    probabilities: np.ndarray  # (n, classes)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        """(n, 4): each whole patch's x, y, width, height in level-0 pixels."""
+        return self.patches.boxes
+
+    @property
+    def labels(self) -> np.ndarray:
+        """(n,): each patch's most probable class, as an index into `classes`."""
+        return self.probabilities.argmax(1)
+
+    @property
+    def areas_mm2(self) -> np.ndarray:
+        """(classes,). A patch counts for its grid cell, so overlapping patches count no tissue twice."""
+        cell_mm = self.patches.grid.stride_px * self.patches.slide.require_mpp() / 1000
+        return np.bincount(self.labels, minlength=len(self.classes)) * cell_mm**2
+
+
+@explaining_out_of_memory()
+def predict(
+    slide: Slide,
+    model: Model,
+    region: Region | None = None,
+    *,
+    stride: int | None = None,
+    tissue_only: bool = True,
+    device: str | None = None,
+    precision: str | None = None,
+    progress: Progress = silent,
+) -> Prediction:
+    """Classify each patch whose centre lies in the region. `stride` is in the model's patch pixels."""
+    engine = engine_for(model.network, choose_runtime(device, precision))
+    patches = select_patches(slide, model.config, region, stride, tissue_only)
+    return Prediction(patches, model.classes, engine.classify(patches, progress=progress).probabilities)
+
+
+def describe_changes(before: Prediction, after: Prediction) -> str:
+    changed = before.labels != after.labels
+    count, total = int(changed.sum()), len(changed)
+    if count == 0:
+        return f"Adapting changed none of {total:,} patches."
+    moves, counts = np.unique(np.c_[before.labels, after.labels][changed], axis=0, return_counts=True)
+    source, target = (before.classes[label] for label in moves[counts.argmax()])
+    share = "all" if counts.max() == count else "mostly" if counts.max() > count / 2 else "most often"
+    return f"Adapting changed {count:,} of {total:,} patches, {share} {source} → {target}."

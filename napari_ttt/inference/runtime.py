@@ -1,0 +1,65 @@
+"""Which device and number format a computation uses."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+
+from napari_ttt.errors import Error
+
+PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str
+
+    def __str__(self) -> str:
+        is_cuda = self.device.type == "cuda"
+        return f"{torch.cuda.get_device_name(self.device) if is_cuda else self.device.type.upper()}, {self.precision}"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return PRECISIONS[self.precision]
+
+    def autocast(self) -> torch.autocast:
+        """Mixed precision for gradient steps. fp16 gradients would need loss scaling, so bf16 stands in."""
+        has_bf16 = self.device.type == "cpu" or (
+            self.device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+        )
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision != "fp32" and has_bf16)
+
+    @contextmanager
+    def repeatable(self) -> Iterator[None]:
+        """cuDNN otherwise picks kernels that vary between runs, and rounds fp32 to 10 bits."""
+        if self.device.type != "cuda":
+            yield
+            return
+        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
+            yield
+
+
+def choose_runtime(device: str | None = None, precision: str | None = None) -> Runtime:
+    """None or "auto" takes the fastest device, and reduced precision where its hardware has it."""
+    available = ["cpu"]
+    if torch.backends.mps.is_available():
+        available = ["mps", *available]
+    if torch.cuda.is_available():
+        available = ["cuda", *(f"cuda:{index}" for index in range(torch.cuda.device_count())), *available]
+    name = available[0] if device in (None, "auto") else str(device).lower()
+    if name not in available:
+        raise Error(f"The device {device!r} is not available here: choose from {', '.join(available)}.")
+    chosen = torch.device(name)
+    if precision is None or precision == "auto":
+        return Runtime(chosen, _fastest_precision(chosen))
+    if precision not in PRECISIONS:
+        raise Error(f"There is no precision {precision!r}: choose from auto, {', '.join(PRECISIONS)}.")
+    return Runtime(chosen, precision)
+
+
+def _fastest_precision(device: torch.device) -> str:
+    if device.type != "cpu":
+        return "fp16"  # as fast as bf16 on a GPU, with three more bits
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"

@@ -1,0 +1,57 @@
+"""A patch classifier with all that is needed to run it."""
+
+import hashlib
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from napari_ttt.errors import Error
+from napari_ttt.models.config import ModelConfig
+from napari_ttt.models.network import Network
+from napari_ttt.models.profile import Profile
+
+
+@dataclass(frozen=True)
+class Report:
+    """What an adaptation did, or why it declined."""
+
+    method: str
+    settings: dict[str, Any]
+    seed: int
+    summary: str
+    declined: bool = False
+    losses: tuple[float, ...] = ()
+
+    def __str__(self) -> str:
+        return self.summary
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Never changed once made: adapting and speeding up both work on copies of the network."""
+
+    name: str
+    config: ModelConfig = field(repr=False)
+    network: Network = field(repr=False)
+    profile: Profile | None = field(default=None, repr=False)
+    report: Report | None = None
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.config.class_names)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """SHA-256 of the configuration and the weights."""
+        digest = hashlib.sha256(self.config.model_dump_json().encode())
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.numpy().tobytes())
+        return digest.hexdigest()
+
+    def require_profile(self, purpose: str) -> Profile:
+        if self.profile is None:
+            raise Error(
+                f"{purpose} needs a profile of the training data and {self.name} has none: "
+                "use a model made by napari-ttt train."
+            )
+        return self.profile

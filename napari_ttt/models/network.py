@@ -1,0 +1,64 @@
+"""The thesis's three parts: a shared encoder, a class head and a self-supervised head."""
+
+from typing import Any
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_ttt.errors import Error
+from napari_ttt.models.config import ModelConfig
+
+PROJECTION_WIDTH = 128
+
+
+class Network(nn.Module):
+    """Takes (n, 3, side, side) RGB from 0 to 255, of any number type, and does its own preprocessing."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, config: ModelConfig, encoder: Any) -> None:
+        super().__init__()
+        self.input_pixels = config.input_pixels
+        for name, values in dict(config.normalisation).items():
+            self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1).float(), persistent=False)
+        stages = [stage["module"] for stage in encoder.feature_info]
+        if config.encoder_stages is not None and config.encoder_stages < len(stages) - 1:
+            stages = stages[: config.encoder_stages + 1]
+            encoder.prune_intermediate_layers([config.encoder_stages])
+            encoder.reset_classifier(0, "avg")
+        self.layers: tuple[str, ...] = tuple(stages)  # where features can be taken, shallowest first
+        self.encoder: nn.Module = encoder.eval()
+        with torch.no_grad():
+            width = self.encode(torch.zeros(1, 3, self.input_pixels, self.input_pixels)).shape[1]
+        self.classifier = nn.Linear(width, config.num_classes)
+        self.projection = None
+        if config.secondary_task == "simclr":
+            self.projection = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
+
+    def encode(self, pixels: Tensor) -> Tensor:
+        images = pixels.float()
+        if images.shape[-1] != self.input_pixels:
+            images = functional.interpolate(images, self.input_pixels, mode="bilinear", antialias=True)
+        images = (images - self.mean).div_(self.std)
+        dtype = next(self.encoder.parameters()).dtype
+        return self.encoder(images.to(dtype, memory_format=torch.channels_last)).float()
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return self.classifier(self.encode(pixels))
+
+    def batch_norms(self) -> dict[str, nn.BatchNorm2d]:
+        return {name: layer for name, layer in self.encoder.named_modules() if isinstance(layer, nn.BatchNorm2d)}
+
+
+def create_encoder(architecture: str, *, pretrained: bool) -> Any:
+    if architecture.partition(".")[0] not in timm.list_models(module="resnet"):
+        raise Error(f"{architecture!r} is not in timm's ResNet family: use a name such as resnet18.")
+    try:
+        return timm.create_model(architecture, pretrained=pretrained, num_classes=0)
+    except (OSError, RuntimeError) as error:
+        raise Error(
+            f"Cannot get the weights of {architecture} ({error}): check the name and the network connection."
+        ) from error

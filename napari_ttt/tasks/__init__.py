@@ -1,0 +1,1 @@
+"""Self-supervised losses and augmentations."""

@@ -1,0 +1,1 @@
+"""Joint training of a classifier and its self-supervised head, and profiles."""

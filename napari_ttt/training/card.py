@@ -1,0 +1,74 @@
+"""The model card that is saved beside the weights."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.models.model import Model
+
+
+@dataclass(frozen=True)
+class Score:
+    """Results on one held-out set."""
+
+    name: str
+    labels: np.ndarray
+    predicted: np.ndarray
+
+    @property
+    def recalls(self) -> dict[int, float]:
+        return {label: np.mean(self.predicted[self.labels == label] == label) for label in np.unique(self.labels)}
+
+    @property
+    def balanced_accuracy(self) -> float:
+        return float(np.mean(list(self.recalls.values())))
+
+
+def write_card(
+    model: Model, patch_count: int, scores: list[Score], runtime: Runtime, command: str, credit: str | None
+) -> str:
+    config = model.config
+    lines = [
+        f"# {_plain(model.name)}",
+        "",
+        "A patch classifier for napari-ttt. It is a research tool, not a medical device.",
+        "",
+        f"- **Classes:** {_plain(', '.join(model.classes))}",
+        f"- **Patches:** {config.patch_size_pixels} px at {config.spacing_um_px} µm/px; "
+        f"a label describes the middle {config.labelled_pixels} px",
+        f"- **Network:** {config.architecture} up to {model.network.layers[-1]}; "
+        f"self-supervised head: {config.secondary_task or 'none'}",
+        f"- **Trained on:** {patch_count:,} patches ({runtime})",
+        *([f"- **Data:** {_plain(credit)}"] if credit else []),
+        "",
+        "## Command",
+        "",
+        *(f"    {line}" for line in command.splitlines()),
+    ]
+    if scores:
+        rows = [
+            ["", *(_plain(score.name) for score in scores)],
+            ["---"] * (len(scores) + 1),
+            ["Patches", *(f"{len(score.labels):,}" for score in scores)],
+            ["**Balanced accuracy**", *(f"**{score.balanced_accuracy:.1%}**" for score in scores)],
+            ["Accuracy", *(f"{np.mean(score.labels == score.predicted):.1%}" for score in scores)],
+        ]
+        for label, name in enumerate(model.classes):
+            recalls = (score.recalls.get(label) for score in scores)
+            rows.append([f"Recall: {_plain(name)}", *("–" if value is None else f"{value:.1%}" for value in recalls)])
+        lines += [
+            "",
+            "## Held-out accuracy",
+            "",
+            "The last step's weights are kept, so no score chose them.",
+            "",
+        ]
+        lines += [f"| {' | '.join(row)} |" for row in rows]
+    return "\n".join(lines) + "\n"
+
+
+def _plain(text: str) -> str:
+    """Users' names stay text in Markdown."""
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
