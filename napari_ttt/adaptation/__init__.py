@@ -1,0 +1,1 @@
+"""Test-time adaptation: one file a method, behind one small interface."""

@@ -1,0 +1,59 @@
+"""Adapting a model to slides."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from napari_ttt.adaptation.method import Method, Target
+from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory
+from napari_ttt.inference.patches import select_patches
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.model import Model, Report
+from napari_ttt.progress import Progress, silent
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
+
+
+@explaining_out_of_memory()
+def adapt(
+    slide: Slide | Sequence[Slide],
+    model: Model,
+    region: Region | None = None,
+    method: str = "auto",
+    seed: int = 0,
+    *,
+    stride: int | None = None,
+    tissue_only: bool = True,
+    device: str | None = None,
+    precision: str | None = None,
+    progress: Progress = silent,
+    **settings: Any,
+) -> Model:
+    """A new model, adapted to the region, or to the whole of each of several slides."""
+    chosen = configure(method, settings)
+    slides = [slide] if isinstance(slide, Slide) else slide
+    if len(slides) == 0 or (len(slides) > 1 and region is not None):
+        raise Error("Give one slide, with or without a region, or several slides and no region.")
+    if seed < 0:
+        raise Error(f"A seed of {seed} cannot be used: give a whole number, 0 or more.")
+    sources = [select_patches(each, model.config, region, stride, tissue_only) for each in slides]
+    return apply_method(chosen, Target(model, sources, choose_runtime(device, precision), seed, progress))
+
+
+def configure(method: str, settings: dict[str, Any]) -> Method:
+    if method not in METHODS:
+        raise Error(f"There is no method {method!r}: choose from {', '.join(METHODS)}.")
+    known = METHODS[method].model_fields
+    for name in settings.keys() - known.keys():
+        raise Error(f"{method} has no setting {name!r}: its settings are {', '.join(known)}.")
+    with explaining_invalid(f"These settings of {method}"):
+        return METHODS[method](**settings)
+
+
+def apply_method(method: Method, target: Target) -> Model:
+    outcome = method.run(target)
+    declined = outcome.network is None
+    report = Report(method.name, method.model_dump(), target.seed, outcome.summary, declined, outcome.losses)
+    network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
+    return replace(target.model, network=network, report=report)

@@ -1,0 +1,28 @@
+"""The napari-ttt command."""
+
+import importlib
+import sys
+from collections.abc import Sequence
+
+from napari_ttt.errors import Error
+
+COMMANDS = {
+    "predict": "write each slide's class map",
+    "shift": "measure how far each slide is from the model's training data",
+    "context": "classify a slide's patches with less and less of their surroundings",
+    "train": "train a model that can adapt, from labelled patches",
+}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "view"
+    try:
+        # Only the chosen command is imported: the viewer must not wait for torch, nor the others need Qt.
+        return importlib.import_module(f"napari_ttt.cli.{name}").run(arguments)
+    except Error as error:
+        print(f"napari-ttt: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("napari-ttt: Cancelled.", file=sys.stderr)
+        return 130

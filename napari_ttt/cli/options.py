@@ -1,0 +1,46 @@
+"""Command-line options that several commands share."""
+
+from argparse import SUPPRESS, ArgumentParser, Namespace
+from collections.abc import Mapping
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import BaseModel
+
+from napari_ttt.cli import COMMANDS
+
+
+def command_parser(name: str) -> ArgumentParser:
+    description = COMMANDS[name]
+    parser = ArgumentParser(f"napari-ttt {name}", description=f"{description[0].upper()}{description[1:]}.")
+    add_runtime_options(parser)
+    return parser
+
+
+def add_runtime_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the fastest present)")
+    parser.add_argument("--precision", help="fp32, bf16 or fp16 (default: the fastest that the device has)")
+
+
+def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]]) -> None:
+    """An option for each field of these named settings records. The records convert and check the values."""
+    group = parser.add_argument_group("settings")
+    for name in dict.fromkeys(name for record in records.values() for name in record.model_fields):
+        fields = {owner: record.model_fields[name] for owner, record in records.items() if name in record.model_fields}
+        field = next(iter(fields.values()))
+        defaults = [
+            f"{each.default} for {owner}" if len(records) > 1 else str(each.default)
+            for owner, each in fields.items()
+            if not each.is_required() and each.default is not None
+        ]
+        group.add_argument(
+            f"--{name.replace('_', '-')}",
+            default=SUPPRESS,
+            required=field.is_required(),
+            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
+            help=f"{field.description}{' (default: ' + ', '.join(defaults) + ')' if defaults else ''}",
+        )
+
+
+def given_settings(options: Namespace, records: Mapping[str, type[BaseModel]]) -> dict[str, Any]:
+    names = {name for record in records.values() for name in record.model_fields}
+    return {name: value for name, value in vars(options).items() if name in names}

@@ -1,0 +1,84 @@
+"""What predict, shift and context share: their options, and going through the slides."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from napari_ttt.cli.options import command_parser
+from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.errors import Error
+from napari_ttt.files import require_writable
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.model import Model
+from napari_ttt.models.storage import load_model
+from napari_ttt.results.writers import Record, describe_run
+from napari_ttt.sample_data import BUNDLED_MODELS
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide, open_slide
+
+
+@dataclass(frozen=True)
+class SlideRun:
+    slide: Slide
+    model: Model
+    region: Region | None
+    keywords: dict[str, Any]  # for the API calls
+    folder: Path
+    record: Record
+
+
+def slide_parser(name: str) -> ArgumentParser:
+    parser = command_parser(name)
+    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE")
+    parser.add_argument("--model", required=True, help=f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name")
+    parser.add_argument("--out", type=Path, required=True, help="results go to OUT/<slide>/")
+    parser.add_argument("--overwrite", action="store_true", help="replace this command's earlier results")
+    parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    parser.add_argument(
+        "--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels"
+    )
+    parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")
+    parser.add_argument("--include-glass", action="store_true", help="skip tissue detection")
+    return parser
+
+
+def run_slides(options: Namespace, files: Sequence[str], work: Callable[[SlideRun], str]) -> int:
+    """`work` writes `files` and returns a line to print. A slide that fails does not stop the others."""
+    folders = _result_folders(options.slides, options.out)
+    if not options.overwrite:
+        for path in (folder / name for folder in folders.values() for name in files):
+            if path.exists():
+                raise Error(f"{path} already exists: choose another --out, or pass --overwrite.")
+    model, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+    region = Region.box(*options.region) if options.region else None
+    require_writable(options.out)
+    keywords = {
+        "stride": model.config.labelled_pixels if options.stride is None else options.stride,
+        "tissue_only": not options.include_glass,
+        "device": str(runtime.device),
+        "precision": runtime.precision,
+    }
+    status = 0
+    for path, folder in folders.items():
+        try:
+            slide = open_slide(path, options.mpp)
+            with progress_bar() as progress:
+                record = describe_run(slide, model, keywords, region)
+                line = work(SlideRun(slide, model, region, {**keywords, "progress": progress}, folder, record))
+            print(f"{path.name}: {line} Saved in {folder} ({runtime}).")
+        except Error as error:
+            print(f"napari-ttt: {'' if path.name in str(error) else f'{path.name}: '}{error}", file=sys.stderr)
+            status = 1
+    return status
+
+
+def _result_folders(slides: Sequence[Path], out: Path) -> dict[Path, Path]:
+    by_name: dict[str, Path] = {}
+    for path in slides:
+        other = by_name.setdefault(path.stem.casefold(), path)
+        if other != path:
+            raise Error(f"{other} and {path} would share a result folder: run them with different --out folders.")
+    return {path: out / path.stem for path in slides}

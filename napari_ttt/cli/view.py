@@ -1,0 +1,40 @@
+"""napari-ttt with no command: the viewer."""
+
+import os
+import sys
+from argparse import ArgumentParser, RawDescriptionHelpFormatter
+from pathlib import Path
+
+import napari_ttt
+from napari_ttt.cli import COMMANDS
+from napari_ttt.cli.options import add_runtime_options
+from napari_ttt.errors import Error
+from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, DEFAULT_SAMPLE, SAMPLE_SLIDES
+from napari_ttt.slides.slide import open_slide
+
+
+def run(arguments: list[str]) -> int:
+    parser = ArgumentParser(
+        "napari-ttt",
+        description="Open a whole-slide image in the viewer.",
+        epilog="commands that need no screen (napari-ttt COMMAND --help):\n"
+        + "\n".join(f"  {name:10}{description}" for name, description in COMMANDS.items()),
+        formatter_class=RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("slide", nargs="?", type=Path, metavar="SLIDE", help="default: the sample")
+    parser.add_argument(
+        "--model", default=DEFAULT_MODEL, help=f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name"
+    )
+    parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slide records")
+    parser.add_argument("--version", action="version", version=napari_ttt.__version__)
+    add_runtime_options(parser)
+    options = parser.parse_args(arguments)
+    slide = open_slide(options.slide or SAMPLE_SLIDES[DEFAULT_SAMPLE], options.mpp)
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise Error(f"The viewer needs a screen and DISPLAY is not set: use ssh -X, or {', '.join(COMMANDS)}.")
+    try:
+        from napari_ttt.viewer.launch import run_viewer
+    except ImportError as error:
+        raise Error(f"The viewer needs Qt ({str(error).splitlines()[0]}): install napari-ttt's qt extra.") from error
+    run_viewer(slide, options.model, options.device, options.precision)
+    return 0

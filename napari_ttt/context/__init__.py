@@ -1,0 +1,1 @@
+"""Border ablation: the same patches with less and less of their surroundings."""
