@@ -1,0 +1,1 @@
+napari_ttt/napari.yaml

@@ -1,0 +1,1 @@
+"""One file a dock. All docks of a viewer show its one workspace."""

@@ -1,0 +1,94 @@
+"""What the docks have in common."""
+
+import html
+from collections.abc import Sequence
+from typing import Any
+
+import napari
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+
+from napari_ttt.viewer.docks.status import StatusLine
+from napari_ttt.viewer.plugin import plugin_for
+
+
+class Dock(QWidget):
+    """Subclasses fill `column` in `build`, and show the state in `refresh`."""
+
+    def __init__(self, napari_viewer: napari.Viewer, *, with_status: bool = True) -> None:
+        super().__init__()
+        self.plugin = plugin_for(napari_viewer)
+        self.workspace = self.plugin.workspace
+        self.state = self.workspace.state
+        self.column = QVBoxLayout(self)
+        self.column.setContentsMargins(6, 4, 6, 4)
+        self.column.setSpacing(4)
+        self.build()
+        if with_status:
+            self.status = StatusLine(self.workspace)
+            self.column.addWidget(self.status)
+        self.workspace.changed.connect(self.refresh)
+        self.refresh()
+
+    def build(self) -> None:
+        raise NotImplementedError
+
+    def refresh(self) -> None:
+        raise NotImplementedError
+
+    def add_row(self, *items: QWidget | str, stretch: QWidget | None = None) -> None:
+        self.column.addWidget(row(*items, stretch=stretch))
+
+    def placeholder(self, part: str, invitation: str) -> str:
+        """What a tab says while it has no result."""
+        result = self.state.result
+        if result is None:
+            return f"Shift-click the slide {invitation}."
+        if part in result.errors:
+            return result.errors[part]
+        return "Working…" if "region" in self.workspace.jobs.running else "Not computed yet."
+
+
+def row(*items: QWidget | str, stretch: QWidget | None = None) -> QWidget:
+    widget = QWidget()
+    widget.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+    layout = QHBoxLayout(widget)
+    layout.setContentsMargins(0, 0, 0, 0)
+    layout.setSpacing(4)
+    for item in items:
+        layout.addWidget(QLabel(item) if isinstance(item, str) else item, stretch=int(item is stretch))
+    return widget
+
+
+def sentence(*, bold: bool = False) -> QLabel:
+    """A label in which slide and class names stay text."""
+    label = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+    label.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    label.setStyleSheet("font-weight: bold" if bold else "")
+    return label
+
+
+def button(text: str, tip: str, action: Any) -> QPushButton:
+    widget = QPushButton(text, toolTip=tip)
+    widget.clicked.connect(lambda: action())
+    return widget
+
+
+def chooser(tip: str, action: Any) -> QComboBox:
+    """A drop-down that reports only the user's choices, and that long names cannot widen."""
+    widget = QComboBox(toolTip=tip, minimumContentsLength=6)
+    widget.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+    widget.activated.connect(action)
+    return widget
+
+
+def set_choices(widget: QComboBox, names: Sequence[str], current: int) -> None:
+    if [widget.itemText(index) for index in range(widget.count())] != list(names):
+        widget.clear()
+        widget.addItems(names)
+    if not widget.view().isVisible():  # a redraw must not move the highlight of an open list
+        widget.setCurrentIndex(current)
+
+
+def as_tooltip(text: str) -> str:
+    return f"<p>{html.escape(text)}</p>"

@@ -1,0 +1,56 @@
+"""A small plot in napari's theme."""
+
+import html
+
+import napari
+import pyqtgraph
+from napari.utils.theme import get_theme
+from qtpy.QtCore import QSize
+from qtpy.QtWidgets import QSizePolicy
+
+BLUE, ORANGE = "#3d9be0", "#e69f00"
+
+
+class Plot(pyqtgraph.PlotWidget):
+    def __init__(self, viewer: napari.Viewer, x_label: str, y_label: str) -> None:
+        super().__init__(enableMenu=False)
+        self._viewer, self._labels = viewer, {"bottom": x_label, "left": y_label}
+        self.setMouseEnabled(x=False, y=False)
+        self.hideButtons()
+        self.setMinimumHeight(130)
+        self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
+        self.legend = pyqtgraph.LegendItem(colCount=3, verSpacing=-8, labelTextSize="8pt", frame=False)
+        self.legend.setParentItem(self.plotItem)
+        self.plotItem.layout.addItem(self.legend, 4, 1)
+        viewer.events.theme.connect(self._apply_theme)
+        self._apply_theme()
+
+    def sizeHint(self) -> QSize:
+        return QSize(300, 160)
+
+    def reset(self) -> None:
+        self.plotItem.clear()
+        self.legend.clear()
+
+    def add_curve(self, name: str | None, *data: object, **style: object) -> None:
+        curve = self.plotItem.plot(*data, antialias=True, **style)
+        if name:
+            self.legend.addItem(curve, html.escape(name))
+
+    def _apply_theme(self) -> None:
+        theme = get_theme(self._viewer.theme)
+        text = theme.text.as_hex()
+        self.setBackground(theme.foreground.as_hex())
+        self.legend.setLabelTextColor(text)
+        for _, label in self.legend.items:
+            label.setText(label.text, color=text)
+        for side, label in self._labels.items():
+            axis = self.getAxis(side)
+            axis.setPen(text)
+            axis.setTextPen(text)
+            axis.enableAutoSIPrefix(False)
+            axis.setLabel(label, color=text)
+
+    def closeEvent(self, event: object) -> None:
+        self._viewer.events.theme.disconnect(self._apply_theme)
+        super().closeEvent(event)

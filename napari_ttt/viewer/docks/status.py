@@ -1,0 +1,65 @@
+"""Progress, Cancel and the last message."""
+
+import time
+
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QPushButton, QWidget
+
+from napari_ttt.viewer.work import missing_parts
+from napari_ttt.viewer.workspace import Workspace
+
+_ERROR_STYLE = "background: #a8321a; color: white; padding: 3px; border-radius: 2px"
+
+
+class StatusLine(QWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace = workspace
+        self._stage_start: tuple[object, float, int] = (None, 0.0, 0)
+        self.message = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
+        self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self.bar = QProgressBar(alignment=Qt.AlignmentFlag.AlignCenter)
+        self.button = QPushButton(toolTip="Stop the work in progress, or go on with it. Results are kept.")
+        self.button.clicked.connect(self._cancel_or_resume)
+        layout = QGridLayout(self)
+        layout.setContentsMargins(0, 0, 0, 0)
+        layout.addWidget(self.bar, 0, 0)
+        layout.addWidget(self.button, 0, 1)
+        layout.addWidget(self.message, 1, 0, 1, 2)
+        layout.setColumnStretch(0, 1)
+        workspace.changed.connect(self.refresh)
+        workspace.progressed.connect(self.refresh)
+        self.refresh()
+
+    def refresh(self) -> None:
+        state, running = self._workspace.state, self._workspace.jobs.running
+        self.message.setText(state.message)
+        self.message.setVisible(bool(state.message))
+        if self.message.styleSheet() != (style := _ERROR_STYLE if state.is_error else ""):
+            self.message.setStyleSheet(style)
+        class_map = state.analysis and state.analysis.class_map
+        is_unfinished = state.analysis is not None and not (class_map and class_map.is_complete)
+        is_unfinished |= bool(state.result and missing_parts(state.result))
+        self.button.setText("Resume" if is_unfinished and not running else "Cancel")
+        self.button.setEnabled(bool(running) or is_unfinished)
+        job = running.get("model") or running.get("region") or running.get("map")
+        if job is None:
+            self._show("Stopped" if is_unfinished else "Ready", 0)
+            return
+        stage, done, total, _ = job.step
+        if self._stage_start[0] != (job, stage, total):
+            self._stage_start = ((job, stage, total), time.monotonic(), done)
+        _, started, done_at_start = self._stage_start
+        elapsed, text = time.monotonic() - started, f"{stage}…"
+        if elapsed > 2 and done > done_at_start:
+            left = elapsed * (total - done) / (done - done_at_start)
+            text += f" {left / 60:.0f} min left" if left > 90 else f" {left:.0f} s left"
+        self._show(text, done / max(total, 1))
+
+    def _show(self, text: str, share: float) -> None:
+        runtime = self._workspace.state.runtime
+        self.bar.setFormat(f"{text}  ({runtime})" if runtime else text)
+        self.bar.setValue(round(100 * share))
+
+    def _cancel_or_resume(self) -> None:
+        (self._workspace.cancel if self._workspace.jobs.running else self._workspace.resume)()

@@ -1,0 +1,123 @@
+"""Mouse and keyboard on the canvas: Shift-click, drawn shapes, hovering and the curtain."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from napari.layers import Shapes
+from qtpy.QtCore import QObject, QTimer
+
+from napari_ttt.errors import Error
+from napari_ttt.slides.region import Region
+from napari_ttt.viewer import painting
+from napari_ttt.viewer.canvas import Canvas
+from napari_ttt.viewer.state import Comparison
+
+FLIP_KEY = "U"
+_CLICK_TRAVEL_PX = 4
+_CURTAIN_GRIP_PX = 12
+
+
+class Pointer(QObject):
+    def __init__(self, canvas: Canvas) -> None:
+        super().__init__(canvas)
+        self._canvas, self._viewer, self._workspace = canvas, canvas.viewer, canvas.workspace
+        self._sketch: Shapes | None = None
+        # napari is still using the layer when it announces a finished shape.
+        self._sketch_removal = QTimer(self, singleShot=True, interval=0)
+        self._sketch_removal.timeout.connect(self._remove_sketch)
+        self._viewer.mouse_drag_callbacks.append(self._press)
+        self._viewer.mouse_move_callbacks.append(self._hover)
+        self._viewer.bind_key(FLIP_KEY, lambda _: self._workspace.flip(), overwrite=True)
+        self._viewer.layers.events.inserted.connect(self._layer_added)
+        for layer in self._viewer.layers:
+            self._watch(layer)
+
+    def start_drawing(self, mode: str) -> None:
+        """Give the user a Shapes layer, in one of its drawing modes, for a single shape."""
+        self._remove_sketch()
+        if analysis := self._workspace.state.analysis:
+            self._sketch = self._viewer.add_shapes(
+                name="drawing",
+                scale=[analysis.slide.mpp] * 2,
+                units=("um", "um"),
+                face_color="transparent",
+                edge_color=painting.OUTLINE_COLOUR,
+                edge_width=3 * self._canvas.slide_px_per_screen_px,
+            )
+            self._sketch.mode = mode
+
+    def _remove_sketch(self) -> None:
+        if self._sketch is not None and self._sketch in self._viewer.layers:
+            self._sketch.mode = "pan_zoom"
+            self._viewer.layers.remove(self._sketch)
+        self._sketch = None
+
+    def _layer_added(self, event: Any) -> None:
+        self._watch(event.value)
+
+    def _watch(self, layer: Any) -> None:
+        if isinstance(layer, Shapes):
+            layer.events.data.connect(self._shape_drawn)
+
+    def _shape_drawn(self, event: Any) -> None:
+        layer = event.source
+        if event.action != "added" or not layer.nshapes or layer.shape_type[-1] in ("line", "path"):
+            return
+        if self._workspace.state.slide is None:
+            return
+        points = layer.data[-1]
+        if layer.shape_type[-1] == "ellipse":  # stored as the corners of its box
+            angles = np.linspace(0, 2 * np.pi, 64, endpoint=False)[:, None]
+            points = (
+                points.mean(0)
+                + (np.cos(angles) * (points[1] - points[0]) + np.sin(angles) * (points[3] - points[0])) / 2
+            )
+        try:
+            self._workspace.select(Region.polygon(self._canvas.to_slide([layer.data_to_world(p) for p in points])))
+        except Error as error:
+            self._workspace.fail(str(error))
+        if layer is self._sketch:
+            self._sketch_removal.start()
+
+    def _hover(self, viewer: Any, event: Any) -> None:
+        self._canvas.hover = self._canvas.to_slide(event.position)
+        self._canvas.draw_text()
+
+    def _press(self, viewer: Any, event: Any) -> Iterator[None]:
+        active = self._viewer.layers.selection.active
+        if event.button != 1 or (active is not None and active.mode != "pan_zoom"):
+            return
+        x, y = self._canvas.to_slide(event.position)
+        start, is_shifted, travel = np.array(event.pos), "Shift" in event.modifiers, 0.0
+        if not is_shifted and self._is_on_curtain(x, y):
+            yield from self._drag_curtain(event)
+            return
+        yield
+        while event.type == "mouse_move":
+            travel = max(travel, float(np.linalg.norm(event.pos - start)))
+            yield
+        if travel < _CLICK_TRAVEL_PX:
+            (self._workspace.click if is_shifted else self._workspace.focus_at)(x, y)
+
+    def _is_on_curtain(self, x: float, y: float) -> bool:
+        state = self._workspace.state
+        if not (state.analysis and state.result and painting.comparison_in_effect(state) is Comparison.CURTAIN):
+            return False
+        grid, region = state.analysis.grid, state.result.region
+        is_beside = region.bounds[1] - grid.stride_px <= y <= region.bounds[3] + grid.stride_px
+        gap = abs(x - painting.curtain_x(grid, region, state.display))
+        return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.slide_px_per_screen_px
+
+    def _drag_curtain(self, event: Any) -> Iterator[None]:
+        camera = self._viewer.scene.camera
+        camera.mouse_pan = False
+        try:
+            yield
+            while event.type == "mouse_move" and (result := self._workspace.state.result):
+                left, _, right, _ = result.region.bounds
+                x, _ = self._canvas.to_slide(event.position)
+                self._workspace.show(curtain=float(np.clip((x - left) / (right - left), 0, 1)))
+                yield
+        finally:
+            camera.mouse_pan = True

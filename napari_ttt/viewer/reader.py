@@ -1,0 +1,58 @@
+"""Slides and samples as napari layers."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import napari
+import openslide
+
+from napari_ttt.sample_data import SAMPLE_SLIDES
+from napari_ttt.slides.slide import Slide, open_slide
+from napari_ttt.viewer.pyramid import LevelArray
+
+SLIDE_KEY = "napari-ttt slide"
+LayerData = tuple[Any, dict[str, Any], str]
+
+
+def get_reader(path: str | list[str]) -> Callable[[str], list[LayerData]] | None:
+    if not isinstance(path, str):
+        return None
+    # A TIFF that is no slide is left to other readers. Any other file is taken, so that its error is ours.
+    if Path(path).suffix.lower() in (".tif", ".tiff") and openslide.OpenSlide.detect_format(path) is None:
+        return None
+    return read_slide
+
+
+def read_slide(path: str | Path) -> list[LayerData]:
+    layer = slide_layer(open_slide(path))
+    if viewer := napari.current_viewer():
+        show_scale_bar(viewer)
+    return [layer]
+
+
+def slide_layer(slide: Slide) -> LayerData:
+    levels = [LevelArray(slide, level) for level in range(len(slide.levels))]
+    settings = {
+        "name": slide.path.stem,
+        "rgb": True,
+        "multiscale": len(levels) > 1,
+        "contrast_limits": (0, 255),
+        "interpolation2d": "linear",
+        "scale": (slide.mpp or 1,) * 2,
+        "units": ("um" if slide.mpp else "pixel",) * 2,
+        "metadata": {SLIDE_KEY: slide},
+    }
+    return levels if len(levels) > 1 else levels[0], settings, "image"
+
+
+def show_scale_bar(viewer: napari.Viewer) -> None:
+    scale_bar = viewer.canvas.overlays.scale_bar
+    scale_bar.visible = True
+    scale_bar.position = "bottom_left"  # napari's notifications cover the right corner
+
+
+hgsc_nest = partial(read_slide, SAMPLE_SLIDES["hgsc-nest"])
+hgsc_stroma = partial(read_slide, SAMPLE_SLIDES["hgsc-stroma"])
+prostate = partial(read_slide, SAMPLE_SLIDES["prostate"])
