@@ -1,0 +1,99 @@
+"""Small slides and models for tests, and the plain slow references that results are checked against."""
+
+import copy
+
+import numpy as np
+import openslide
+import tifffile
+import torch
+from PIL import Image
+
+from napari_ttt.models.config import ModelConfig, ToTensor
+from napari_ttt.models.model import Model
+from napari_ttt.models.network import Network, create_encoder
+
+GLASS = (243, 243, 241)
+
+
+def write_slide(path, pixels, mpp=0.5, downsamples=(1,), **options):
+    resolution = {"resolution": (1e4 / mpp,) * 2, "resolutionunit": "CENTIMETER"} if mpp else {}
+    with tifffile.TiffWriter(path) as tiff:
+        for downsample in downsamples:
+            level = np.asarray(Image.fromarray(pixels).reduce(downsample))
+            tiff.write(
+                level,
+                tile=(256, 256),
+                subfiletype=int(downsample > 1),
+                metadata=None,
+                **resolution,
+                **options,
+            )
+    return path
+
+
+def tissue_beside_glass(nest, path, mpp=0.5):
+    """2400 × 1200 px, with tissue in the left half."""
+    pixels = np.full((1200, 2400, 3), GLASS, np.uint8)
+    pixels[:, :1200] = nest.read(200, 200, 1200, 1200)
+    return write_slide(path, pixels, mpp)
+
+
+def tiny_model(**changes):
+    """Random weights, no profile and no secondary head."""
+    config = ModelConfig(
+        **{
+            "architecture": "resnet18",
+            "num_classes": 2,
+            "class_names": ("a", "b"),
+            "patch_size_pixels": 32,
+            "spacing_um_px": 2.0,
+            "transform": (ToTensor(),),
+            "encoder_stages": 1,
+            **changes,
+        }
+    )
+    torch.manual_seed(0)
+    network = Network(config, create_encoder(config.architecture, pretrained=False))
+    return Model("tiny", config, network.eval().requires_grad_(False))
+
+
+def plain_patches(slide, model, boxes):
+    """OpenSlide and Pillow, one patch at a time: (n, 3, side, side) uint8."""
+    side = model.config.patch_size_pixels
+    with openslide.OpenSlide(slide.path) as handle:
+        images = [handle.read_region((x, y), 0, (w, h)).convert("RGB") for x, y, w, h in boxes.tolist()]
+    resized = [np.asarray(image.resize((side, side), Image.BILINEAR)) for image in images]
+    return torch.from_numpy(np.stack(resized)).permute(0, 3, 1, 2).contiguous()
+
+
+def normalise(model, pixels):
+    mean, std = (torch.tensor(values).view(3, 1, 1) for values in dict(model.config.normalisation).values())
+    return (pixels / 255 - mean) / std
+
+
+@torch.no_grad()
+def plain_probabilities(model, pixels):
+    """Unfolded, in fp32, on the CPU."""
+    logits = [model.network.classifier(model.network.encoder(normalise(model, batch))) for batch in pixels.split(16)]
+    return torch.cat(logits).softmax(1).numpy()
+
+
+@torch.no_grad()
+def plain_activations(model, pixels, layer, *, before=False):
+    """A layer's output, or its input."""
+    encoder, seen = copy.deepcopy(model.network.encoder), []
+    encoder.get_submodule(layer).register_forward_hook(
+        lambda _, inputs, output: seen.append((inputs[0] if before else output).clone())
+    )
+    encoder(normalise(model, pixels))
+    return seen[0].numpy()
+
+
+def assert_parity(probabilities, expected):
+    assert np.mean(probabilities.argmax(-1) == expected.argmax(-1)) >= 0.99
+    assert np.abs(probabilities - expected).max(-1).mean() <= 0.01
+
+
+def same_weights(first, second):
+    pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
+    return all(torch.equal(a, b) for a, b in pairs)

@@ -1,0 +1,26 @@
+import pytest
+from driver import Driver
+from support import write_slide
+
+from napari_ttt.viewer.plugin import plugin_for
+
+
+@pytest.fixture
+def window(make_napari_viewer, qtbot):
+    """A real window, with the dock opened through the manifest."""
+    viewer = make_napari_viewer(show=True)
+    viewer.window.resize(1366, 768)
+    _, dock = viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
+    qtbot.wait(100)
+    yield Driver(viewer, dock, qtbot)
+    plugin_for(viewer).workspace.cancel()
+
+
+@pytest.fixture
+def quick(window, tmp_path, nest):
+    """The window on a small slide, mapped by the faster model."""
+    window.workspace.choose_model("lymph-node")
+    window.viewer.open(write_slide(tmp_path / "small.tiff", nest.read(200, 700, 760, 700)), plugin="napari-ttt")
+    window.state.click_cells = 4
+    window.wait()
+    return window
