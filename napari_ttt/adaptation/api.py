@@ -38,6 +38,8 @@ def adapt(
     if seed < 0:
         raise Error(f"A seed of {seed} cannot be used: give a whole number, 0 or more.")
     sources = [select_patches(each, model.config, region, stride, tissue_only) for each in slides]
+    if region is not None and chosen.looks_at_slide:
+        sources = [select_patches(slides[0], model.config, None, stride, tissue_only)]
     return apply_method(chosen, Target(model, sources, choose_runtime(device, precision), seed, progress))
 
 
@@ -56,4 +58,5 @@ def apply_method(method: Method, target: Target) -> Model:
     declined = outcome.network is None
     report = Report(method.name, method.model_dump(), target.seed, outcome.summary, declined, outcome.losses)
     network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
-    return replace(target.model, network=network, report=report)
+    added = {"has_colour_map": network.colour is not None, "patch_step": network.patch_step}
+    return replace(target.model, config=target.model.config.model_copy(update=added), network=network, report=report)

@@ -5,10 +5,10 @@ import hashlib
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
 
 import torch
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from napari_ttt.errors import Error
@@ -47,6 +47,10 @@ class Target:
         if not self.model.network.batch_norms():
             raise Error(f"{method} adjusts batch-norm layers and {self.model.name} has none: choose another method.")
 
+    def require_simclr_head(self, method: str) -> None:
+        if self.model.network.projection is None:
+            raise Error(f"{method} needs a SimCLR head and {self.model.name} has none: train with --task simclr.")
+
 
 @dataclass(frozen=True)
 class Outcome:
@@ -63,3 +67,21 @@ class Method(BaseModel):
 
     @abstractmethod
     def run(self, target: Target) -> Outcome: ...
+
+    @property
+    def looks_at_slide(self) -> bool:
+        """Whether its target is the whole slide's tissue, whatever the region."""
+        return False
+
+
+Scope = Annotated[Literal["region", "slide"], Field(description="adapt to the region alone, or to the whole slide")]
+
+
+class PooledMethod(Method):
+    """A method that learns from many patches together."""
+
+    scope: Scope = "region"
+
+    @property
+    def looks_at_slide(self) -> bool:
+        return self.scope == "slide"

@@ -11,8 +11,10 @@ from napari_ttt.adaptation.method import Target
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Step
 
-# From a layer's name, the layer, and the mean and variance of its input: its new mean and variance.
-Rule = Callable[[str, nn.BatchNorm2d, Tensor, Tensor], tuple[Tensor, Tensor]]
+SAMPLE_PATCHES = 128  # they pass through the network together, so this bounds the memory
+Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
+# From a layer's name, the moments of its input and the source model's own for it: its new ones.
+Rule = Callable[[str, Moments, Moments], Moments]
 
 
 class _DeepEnough(Exception):
@@ -20,25 +22,34 @@ class _DeepEnough(Exception):
 
 
 @torch.no_grad()
-def restate_batch_norms(target: Target, pixels: Tensor, rule: Rule, depth: int | None = None) -> Network:
-    """A copy of the network whose first `depth` batch norms each saw the layers before them corrected."""
-    network = target.copy_network()
-    norms = network.batch_norms()
-    total = min(depth or len(norms), len(norms))
-    done = 0
+def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: Rule, depth: int = 0) -> None:
+    """Change the first `depth` batch norms (0 is all) in place. Each sees the layers before it corrected."""
+    norms, source = network.batch_norms(), target.model.network.batch_norms()
+    total, done = min(depth or len(norms), len(norms)), 0
 
     def restate(name: str, norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
         nonlocal done
-        mean, variance = torch.batch_norm_update_stats(inputs[0].float(), None, None, 0.0)
-        norm.running_mean, norm.running_var = rule(name, norm, mean, variance)
+        own_mean, own_variance = (
+            source[name].get_buffer(key).to(pixels.device) for key in ("running_mean", "running_var")
+        )
+        observed = torch.batch_norm_update_stats(inputs[0].float(), None, None, 0.0)
+        norm.running_mean, norm.running_var = rule(name, observed, (own_mean, own_variance))
         done += 1
         target.progress(Step("Adapting", done, total))
         if done == total:
             raise _DeepEnough
 
     hooks = [norm.register_forward_pre_hook(partial(restate, name)) for name, norm in norms.items()]
-    with suppress(_DeepEnough), target.runtime.repeatable():
+    with suppress(_DeepEnough), target.runtime.repeatable(), target.runtime.autocast():
         network.encode(pixels)
     for hook in hooks:
         hook.remove()
-    return network
+
+
+def take_statistics(target: Target, network: Network, pixels: Tensor, source_share: float = 0, depth: int = 0) -> None:
+    """The patches' own statistics, blended with the source's."""
+
+    def blend(name: str, observed: Moments, source: Moments) -> Moments:
+        return observed[0].lerp(source[0], source_share), observed[1].lerp(source[1], source_share)
+
+    restate_batch_norms(target, network, pixels[:: -(-len(pixels) // SAMPLE_PATCHES)], blend, depth)

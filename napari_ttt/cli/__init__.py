@@ -8,9 +8,11 @@ from napari_ttt.errors import Error
 
 COMMANDS = {
     "predict": "write each slide's class map",
+    "adapt": "make one frozen model, adapted to these slides",
     "shift": "measure how far each slide is from the model's training data",
     "context": "classify a slide's patches with less and less of their surroundings",
     "train": "train a model that can adapt, from labelled patches",
+    "evaluate": "compare adaptation methods on labelled patches",
 }
 
 

@@ -2,11 +2,13 @@
 
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
 from napari_ttt.cli import COMMANDS
+from napari_ttt.sample_data import BUNDLED_MODELS
 
 
 def command_parser(name: str) -> ArgumentParser:
@@ -19,6 +21,19 @@ def command_parser(name: str) -> ArgumentParser:
 def add_runtime_options(parser: ArgumentParser) -> None:
     parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the fastest present)")
     parser.add_argument("--precision", help="fp32, bf16 or fp16 (default: the fastest that the device has)")
+
+
+def add_model_option(parser: ArgumentParser, default: str | None = None) -> None:
+    choices = f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name"
+    parser.add_argument("--model", default=default, required=default is None, help=choices)
+
+
+def add_slide_options(parser: ArgumentParser) -> None:
+    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE")
+    add_model_option(parser)
+    parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")
+    parser.add_argument("--include-glass", action="store_true", help="skip tissue detection")
 
 
 def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]]) -> None:

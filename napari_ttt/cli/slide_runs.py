@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_ttt.cli.options import command_parser
+from napari_ttt.cli.options import add_slide_options, command_parser
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error
 from napari_ttt.files import require_writable
@@ -15,7 +15,6 @@ from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.models.storage import load_model
 from napari_ttt.results.writers import Record, describe_run
-from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide, open_slide
 
@@ -32,16 +31,12 @@ class SlideRun:
 
 def slide_parser(name: str) -> ArgumentParser:
     parser = command_parser(name)
-    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE")
-    parser.add_argument("--model", required=True, help=f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name")
+    add_slide_options(parser)
     parser.add_argument("--out", type=Path, required=True, help="results go to OUT/<slide>/")
     parser.add_argument("--overwrite", action="store_true", help="replace this command's earlier results")
-    parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
     parser.add_argument(
         "--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels"
     )
-    parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")
-    parser.add_argument("--include-glass", action="store_true", help="skip tissue detection")
     return parser
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import napari_ttt
 from napari_ttt.cli import COMMANDS
-from napari_ttt.cli.options import add_runtime_options
+from napari_ttt.cli.options import add_model_option, add_runtime_options
 from napari_ttt.errors import Error
-from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, DEFAULT_SAMPLE, SAMPLE_SLIDES
+from napari_ttt.sample_data import DEFAULT_MODEL, DEFAULT_SAMPLE, SAMPLE_SLIDES
 from napari_ttt.slides.slide import open_slide
 
 
@@ -22,9 +22,7 @@ def run(arguments: list[str]) -> int:
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("slide", nargs="?", type=Path, metavar="SLIDE", help="default: the sample")
-    parser.add_argument(
-        "--model", default=DEFAULT_MODEL, help=f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name"
-    )
+    add_model_option(parser, DEFAULT_MODEL)
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slide records")
     parser.add_argument("--version", action="version", version=napari_ttt.__version__)
     add_runtime_options(parser)

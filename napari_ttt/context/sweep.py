@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 from torch import Tensor
@@ -84,7 +85,9 @@ def ablate_context(
 
     def classify(job: tuple[int, np.ndarray, Tensor]) -> np.ndarray:
         size_index, _, pixels = job
-        return engine.run(black_out(pixels, int(full_context - sizes[size_index]))).probabilities
+        return engine.run(
+            pixels, mask=partial(black_out, border_px=int(full_context - sizes[size_index]))
+        ).probabilities
 
     probabilities = np.empty((len(sizes), len(patches), len(model.classes)), np.float32)
     done = 0

@@ -10,15 +10,19 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.rounding import in_reduced_precision
 from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
+from napari_ttt.models.profile import blank_levels, kinds_of
 from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.tasks.entropy import stepped_for
 
 # Reduced precision is redone in fp32 where the two best classes are closer than this in probability.
 _NEAR_TIE = {"bf16": 0.1, "fp16": 0.03}
@@ -32,6 +36,11 @@ _gpu_turn = threading.Lock()
 class Outputs(NamedTuple):
     probabilities: np.ndarray
     features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
+    blank_levels: np.ndarray  # (n,); like the features, empty where no layer was asked for
+
+    @property
+    def kinds(self) -> np.ndarray:
+        return kinds_of(self.probabilities.argmax(1), self.blank_levels)
 
 
 class Engine:
@@ -44,29 +53,45 @@ class Engine:
         self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else self.batch_size
         # Workers read side by side but use a GPU in turn, which bounds its memory.
         self._turn: AbstractContextManager = nullcontext() if on_cpu else _gpu_turn
-        self._exact = fold_batch_norms(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._fast = copy.deepcopy(self._exact)
-        self._fast.encoder.to(runtime.dtype)
-        self._taps = threading.local()
-        for layer in network.layers:
-            self._fast.encoder.get_submodule(layer).register_forward_hook(partial(_tap, self._taps, layer))
+        self._patch_step = network.patch_step
+        if self._patch_step:
+            self.chunk_size = 1 if on_cpu else 16
+        # A step on each patch trains the batch norms too, so they stay.
+        exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
+        self._exact = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._fast = tapped(in_reduced_precision(self._exact, runtime))
 
     @torch.inference_mode()
-    def run(self, pixels: Tensor, layers: Sequence[str] = ()) -> Outputs:
-        self._taps.features = taken = {layer: [] for layer in layers}  # type: ignore[var-annotated]
-        with self._turn, self.runtime.repeatable():
-            probabilities = self._probabilities(self._fast, pixels)
-            if self.runtime.precision in _NEAR_TIE:
-                best = probabilities.topk(2).values
-                # Negated so that an overflow's NaN is redone too.
-                unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.runtime.precision])
-                if unsure.any():
-                    probabilities[unsure] = self._probabilities(self._exact, pixels[unsure])
+    def run(
+        self, pixels: Tensor, layers: Sequence[str] = (), mask: Callable[[Tensor], Tensor] | None = None
+    ) -> Outputs:
+        """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
+        shown = mask(pixels) if mask else pixels
+        with self._turn, self.runtime.repeatable(), collecting(layers) as taken:
+            if self._patch_step:
+                probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
+            else:
+                probabilities = self._without_near_ties(shown)
             features = {layer: torch.cat(parts).cpu().numpy() for layer, parts in taken.items()}
             result = probabilities.cpu().numpy()
         if not np.isfinite(result).all():
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
-        return Outputs(result, features)
+        return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int))
+
+    def _without_near_ties(self, pixels: Tensor) -> Tensor:
+        probabilities = self._probabilities(self._fast, pixels)
+        if self.runtime.precision in _NEAR_TIE:
+            best = probabilities.topk(2).values
+            # Negated so that an overflow's NaN is redone too.
+            unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.runtime.precision])
+            if unsure.any():
+                probabilities[unsure] = self._probabilities(self._exact, pixels[unsure])
+        return probabilities
+
+    def _after_own_step(self, patch: Tensor, shown: Tensor) -> Tensor:
+        assert self._patch_step is not None
+        network = stepped_for(patch, self._exact, self._patch_step, self.runtime.autocast())
+        return self._probabilities(tapped(network), shown[None])
 
     def _probabilities(self, network: Network, pixels: Tensor) -> Tensor:
         return torch.cat([network(batch) for batch in pixels.split(self.batch_size)]).softmax(1)
@@ -92,6 +117,7 @@ class Engine:
         return Outputs(
             np.concatenate([part.probabilities for part in parts])[order],
             {layer: np.concatenate([part.features[layer] for part in parts])[order] for layer in layers},
+            np.concatenate([part.blank_levels for part in parts])[order if layers else slice(0)],
         )
 
 
@@ -114,8 +140,3 @@ def load_pixels(patches: Patches, device: torch.device, progress: Progress = sil
         done += len(indices)
         progress(Step("Reading", done, len(patches)))
     return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]
-
-
-def _tap(taps: threading.local, layer: str, module: nn.Module, inputs: tuple, output: Tensor) -> None:
-    if layer in taps.features:
-        taps.features[layer].append(output.mean((2, 3), dtype=torch.float32))

@@ -32,6 +32,10 @@ class Patches(ABC):
     @abstractmethod
     def subset(self, indices: np.ndarray) -> "Patches": ...
 
+    @property
+    def independent_count(self) -> int:
+        return len(self)
+
     def chunks(self, size: int) -> list[np.ndarray]:
         """All indices, in groups of at most `size` that are cheap to read together."""
         return np.split(np.arange(len(self)), range(size, len(self), size))

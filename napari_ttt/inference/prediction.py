@@ -55,12 +55,18 @@ def predict(
     return Prediction(patches, model.classes, engine.classify(patches, progress=progress).probabilities)
 
 
+def count_changes(before: Prediction, after: Prediction) -> list[tuple[str, str, int]]:
+    """Each class that became another, and on how many patches: the commonest first."""
+    pairs = np.c_[before.labels, after.labels][before.labels != after.labels]
+    moves, counts = np.unique(pairs, axis=0, return_counts=True)
+    ranked = np.argsort(-counts, kind="stable")
+    return [(before.classes[moves[row, 0]], before.classes[moves[row, 1]], int(counts[row])) for row in ranked]
+
+
 def describe_changes(before: Prediction, after: Prediction) -> str:
-    changed = before.labels != after.labels
-    count, total = int(changed.sum()), len(changed)
-    if count == 0:
+    changes, total = count_changes(before, after), len(before.patches)
+    if not changes:
         return f"Adapting changed none of {total:,} patches."
-    moves, counts = np.unique(np.c_[before.labels, after.labels][changed], axis=0, return_counts=True)
-    source, target = (before.classes[label] for label in moves[counts.argmax()])
-    share = "all" if counts.max() == count else "mostly" if counts.max() > count / 2 else "most often"
+    (source, target, most), count = changes[0], sum(change[2] for change in changes)
+    share = "all" if most == count else "mostly" if most > count / 2 else "most often"
     return f"Adapting changed {count:,} of {total:,} patches, {share} {source} → {target}."

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, m
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 254
+MAX_VIEWS = 256
 PatchSide = Annotated[int, Field(ge=8, le=4096)]
 
 
@@ -36,6 +37,14 @@ class Normalize(_Frozen):
     arguments: NormalizeArguments
 
 
+class PatchStep(_Frozen):
+    """MEMO's step, which the model takes anew for each patch."""
+
+    views: int = Field(ge=2, le=MAX_VIEWS)
+    step_size: PositiveFloat
+    seed: int = Field(ge=0)
+
+
 class ModelConfig(_Frozen):
     spec_version: Literal["1.0"] = "1.0"
     architecture: str = Field(pattern=r"^[\w.]+$")  # a timm name, never a hub or file address
@@ -49,6 +58,8 @@ class ModelConfig(_Frozen):
     encoder_stages: PositiveInt | None = None  # stages kept after the stem; None keeps all
     centre_pixels: PositiveInt | None = None  # the middle square that a label describes; None is all
     secondary_task: Literal["simclr"] | None = None
+    has_colour_map: bool = False
+    patch_step: PatchStep | None = None
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:

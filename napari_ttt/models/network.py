@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_ttt.errors import Error
+from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.config import ModelConfig
 
 PROJECTION_WIDTH = 128
@@ -22,6 +23,8 @@ class Network(nn.Module):
     def __init__(self, config: ModelConfig, encoder: Any) -> None:
         super().__init__()
         self.input_pixels = config.input_pixels
+        self.colour = ColourMap() if config.has_colour_map else None
+        self.patch_step = config.patch_step
         for name, values in dict(config.normalisation).items():
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1).float(), persistent=False)
         stages = [stage["module"] for stage in encoder.feature_info]
@@ -39,7 +42,7 @@ class Network(nn.Module):
             self.projection = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
 
     def encode(self, pixels: Tensor) -> Tensor:
-        images = pixels.float()
+        images = pixels.float() if self.colour is None else self.colour(pixels)
         if images.shape[-1] != self.input_pixels:
             images = functional.interpolate(images, self.input_pixels, mode="bilinear", antialias=True)
         images = (images - self.mean).div_(self.std)

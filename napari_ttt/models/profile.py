@@ -1,41 +1,77 @@
-"""What a model remembers of its source domain: statistics, and no images."""
+"""What a model remembers of its source domain: statistics, and no images.
+
+Statistics are kept for each *kind* of patch: a class at one of three levels of blankness. How much fat and glass
+a slide holds is part of its make-up, like its class mix, and must not be taken for a pale stain.
+"""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+import torch
+from torch import Tensor
+
+COLOUR_COUNT = 32_768
+BLANK_LEVELS = 3
+MIN_KIND_PATCHES = 4
+_BLANK_PIXEL = 200  # in every channel
+_BLANK_SHARES = (0.35, 0.7)
+_BY_LAYER = ("means", "variances", "features")
 
 
 @dataclass(frozen=True)
 class Profile:
-    # Each class's mean and variance at the input of each batch norm: (classes, channels).
-    class_means: dict[str, np.ndarray]
-    class_variances: dict[str, np.ndarray]
+    # Each kind's mean and variance at the input of each batch norm: (kinds, channels).
+    means: dict[str, np.ndarray]
+    variances: dict[str, np.ndarray]
+    # Each kind's mean optical density: (kinds, 3). Here and above, a kind with too few patches has its class's.
+    densities: np.ndarray
     # Per-filter spatial means of a sample of source patches at each layer: (patches, filters).
     features: dict[str, np.ndarray]
-    # Each sampled patch's class, and a number for its slide (all 0 where slides are unknown).
-    labels: np.ndarray
+    # Each sampled patch's kind, and a number for its slide (all 0 where slides are unknown).
+    kinds: np.ndarray
     slides: np.ndarray
+    # Single pixels from all over the source, in no order: (n, 3) uint8.
+    colours: np.ndarray
+
+    def knows(self, kinds: np.ndarray) -> np.ndarray:
+        """False for a nearly blank patch of a class that the source never shows so blank."""
+        counts = np.bincount(self.kinds, minlength=len(self.densities))
+        return (kinds % BLANK_LEVELS < BLANK_LEVELS - 1) | (counts[kinds] >= MIN_KIND_PATCHES)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        return {
-            "labels": self.labels.astype(np.int32),
-            "slides": self.slides.astype(np.int32),
-            **{f"class_means/{name}": values for name, values in self.class_means.items()},
-            **{f"class_variances/{name}": values for name, values in self.class_variances.items()},
-            **{f"features/{name}": values.astype(np.float16) for name, values in self.features.items()},
-        }
+        arrays = {name: values for name, values in vars(self).items() if name not in _BY_LAYER}
+        for group, dtype in zip(_BY_LAYER, (np.float32, np.float32, np.float16), strict=True):
+            arrays |= {f"{group}/{layer}": values.astype(dtype) for layer, values in vars(self)[group].items()}
+        return arrays
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray]) -> Self:
-        def group(prefix: str) -> dict[str, np.ndarray]:
-            names = (name for name in arrays if name.startswith(prefix))
-            return {name.removeprefix(prefix): arrays[name].astype(np.float32) for name in names}
+        """Raises KeyError where one is missing."""
+        fields: dict[str, Any] = {name: arrays[name] for name in ("densities", "kinds", "slides", "colours")}
+        for group in _BY_LAYER:
+            names = (name for name in arrays if name.startswith(f"{group}/"))
+            fields[group] = {name.removeprefix(f"{group}/"): arrays[name].astype(np.float32) for name in names}
+        return cls(**fields)
 
-        return cls(
-            group("class_means/"),
-            group("class_variances/"),
-            group("features/"),
-            arrays["labels"],
-            arrays["slides"],
-        )
+
+def blank_levels(pixels: Tensor) -> np.ndarray:
+    """(n,): 0 for solid tissue, 1 for partly blank, 2 for nearly blank."""
+    red, green, blue = pixels.unbind(1)
+    shares = (torch.minimum(torch.minimum(red, green), blue) >= _BLANK_PIXEL).mean((1, 2), dtype=torch.float32)
+    return np.digitize(shares.cpu().numpy(), _BLANK_SHARES)
+
+
+def kinds_of(labels: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    return labels * BLANK_LEVELS + levels
+
+
+def kind_mix(probabilities: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """(kinds,): the expected share of each."""
+    return (probabilities.T @ np.eye(BLANK_LEVELS)[levels]).ravel() / len(levels)
+
+
+def sample_colours(pixels: np.ndarray, random: np.random.Generator, count: int = COLOUR_COUNT) -> np.ndarray:
+    """(count, 3) pixels of (n, 3, side, side) patches."""
+    patches, rows, columns = (random.integers(pixels.shape[axis], size=count) for axis in (0, 2, 3))
+    return pixels[patches, :, rows, columns]

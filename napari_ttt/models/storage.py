@@ -1,6 +1,7 @@
 """The model folder: config.json, model.safetensors, and optionally profile.safetensors and README.md."""
 
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.numpy
@@ -14,7 +15,7 @@ from napari_ttt.files import new_folder
 from napari_ttt.models.config import FORMAT_VERSION, ModelConfig
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
-from napari_ttt.models.profile import Profile
+from napari_ttt.models.profile import BLANK_LEVELS, Profile
 from napari_ttt.sample_data import BUNDLED_MODELS
 
 _CONFIG, _WEIGHTS, _PROFILE, _CARD = "config.json", "model.safetensors", "profile.safetensors", "README.md"
@@ -103,12 +104,11 @@ def _load_weights(network: Network, path: Path) -> None:
 
 
 def _read_profile(path: Path, network: Network) -> Profile:
-    arrays = safetensors.numpy.load_file(path)
-    if {"labels", "slides"} <= arrays.keys():
-        profile = Profile.from_arrays(arrays)
-        classes = network.classifier.out_features
-        shapes = {name: (classes, norm.num_features) for name, norm in network.batch_norms().items()}
-        found = {name: means.shape for name, means in profile.class_means.items()}
+    with suppress(KeyError):
+        profile = Profile.from_arrays(safetensors.numpy.load_file(path))
+        kinds = network.classifier.out_features * BLANK_LEVELS
+        shapes = {name: (kinds, norm.num_features) for name, norm in network.batch_norms().items()}
+        found = {name: means.shape for name, means in profile.means.items()}
         if found == shapes and profile.features.keys() == set(network.layers):
             return profile
     raise Error(f"{path} is not this model's profile: restore the one that was saved with it.")

@@ -27,15 +27,25 @@ _BOX_COLUMNS = ["minx", "miny", "width", "height"]
 Record = dict[str, Any]
 
 
-def describe_run(slide: Slide, model: Model, options: Record, region: Region | None = None) -> Record:
+def describe_model(model: Model) -> Record:
     return {
         "format_version": FORMAT_VERSION,
         "versions": {"napari-ttt": napari_ttt.__version__, "torch": torch.__version__},
-        "slide": {"name": slide.path.name, "width": slide.width, "height": slide.height, "mpp": slide.mpp},
         "model": {"name": model.name, "sha256": model.fingerprint, "classes": model.classes},
-        "region": region.geometry.__geo_interface__ if region else None,
+    }
+
+
+def describe_run(slide: Slide, model: Model, options: Record, region: Region | None = None) -> Record:
+    return {
+        **describe_model(model),
+        "slide": {"name": slide.path.name, "width": slide.width, "height": slide.height, "mpp": slide.mpp},
+        "region": describe_region(region),
         **options,
     }
+
+
+def describe_region(region: Region | None) -> Record | None:
+    return region.geometry.__geo_interface__ if region else None
 
 
 def write_prediction(folder: Path, prediction: Prediction, run: Record, adaptation: Report | None = None) -> None:
@@ -65,6 +75,11 @@ def write_context(folder: Path, sweep: ContextSweep, run: Record) -> None:
     found = {"centre_px": sweep.centre_px, "patches_by_changes": np.bincount(sweep.changes).tolist()}
     header = [*_BOX_COLUMNS, "context_px", *_probability_columns(sweep.classes)]
     _write(folder, CONTEXT_FILES, header, rows, {**run, **found})
+
+
+def write_marks(folder: Path, boxes: np.ndarray, labels: Sequence[int], run: Record) -> None:
+    """Classes are numbered as the record lists them, from 0."""
+    _write(folder, ("marks.csv", "marks.json"), [*_BOX_COLUMNS, "class"], np.c_[boxes, labels].tolist(), run)
 
 
 def _probability_columns(classes: Sequence[str]) -> list[str]:

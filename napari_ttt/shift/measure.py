@@ -11,7 +11,7 @@ from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.dsm import wasserstein_per_filter
-from napari_ttt.shift.verdict import MIN_PATCHES, Sample, Verdict, shift_ratio, verdict_for
+from napari_ttt.shift.verdict import MIN_PATCHES, Sample, Verdict, shift_ratio, telling_layers, verdict_for
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
@@ -71,16 +71,15 @@ def measure_shift(
     if not (reference is None or isinstance(reference, Slide)):
         raise Error("The reference must be a slide from open_slide, or None for the model's profile.")
     patches = select_patches(slide, model.config, region, stride, tissue_only)
-    source = reference and select_patches(reference, model.config, None, stride, tissue_only)
+    source = select_patches(reference, model.config, None, stride, tissue_only) if reference else None
     runtime = choose_runtime(device, precision)
-    return measure_patches(patches, model, runtime, patches.independent_count, source, layer, progress)
+    return measure_patches(patches, model, runtime, source, layer, progress)
 
 
 def measure_patches(
     patches: Patches,
     model: Model,
     runtime: Runtime,
-    independent: int,
     reference: Patches | None = None,
     layer: str | None = None,
     progress: Progress = silent,
@@ -89,22 +88,21 @@ def measure_patches(
     layer = layer or stages[-1]
     if layer not in stages:
         raise Error(f"{model.name} has no layer {layer!r}: choose from {', '.join(stages)}.")
-    # Stain and scanner show in the first stage, while the last is mostly about the class.
-    telling = stages[1]
+    telling, independent = telling_layers(model.network), patches.independent_count
 
     def look_at(tissue: Patches) -> Outputs:
         sample = tissue.subset(tissue.sample_indices(_MAX_PATCHES, seed=0))
-        return engine_for(model.network, runtime).classify(sample, (layer, telling), progress)
+        return engine_for(model.network, runtime).classify(sample, (layer, *telling), progress)
 
     if reference is None:
         profile = model.require_profile("Measuring the shift")
-        source, labels, slides = profile.features, profile.labels, profile.slides
+        source, slides = Sample(profile.features, profile.kinds), profile.slides
     else:
-        probabilities, source = look_at(reference)
-        labels, slides = probabilities.argmax(1), np.zeros(len(probabilities))
-    probabilities, features = look_at(patches)
-    ratio = None
-    if min(independent, len(labels)) >= MIN_PATCHES:
-        region = Sample(features[telling], probabilities.argmax(1))
-        ratio = shift_ratio(Sample(source[telling], labels), slides, region, independent)
-    return Shift(layer, ratio, wasserstein_per_filter(source[layer], features[layer]), features[layer], source[layer])
+        known = look_at(reference)
+        source, slides = Sample(known.features, known.kinds), np.zeros(len(known.kinds))
+    seen, ratio = look_at(patches), None
+    if min(independent, len(slides)) >= MIN_PATCHES:
+        region = Sample({name: seen.features[name] for name in telling}, seen.kinds)
+        ratio = shift_ratio(source, slides, region, independent)
+    theirs, ours = source.features[layer], seen.features[layer]
+    return Shift(layer, ratio, wasserstein_per_filter(theirs, ours), ours, theirs)

@@ -74,7 +74,8 @@ class Slide:
             for left in range(0, width, step):
                 piece = pixels[top : top + step, left : left + step]
                 box = np.array([x + left, y + top, piece.shape[1], piece.shape[0]]) * factor
-                piece[:] = Image.fromarray(self._read_shrunk(stored, finer, *box.tolist())).reduce(factor)
+                finer_pixels = self._read_shrunk(stored, finer, *box.tolist())
+                piece[:] = np.asarray(Image.fromarray(finer_pixels).reduce(factor))
         return pixels
 
     def _read_openslide(self, stored: int, x: int, y: int, width: int, height: int) -> np.ndarray:

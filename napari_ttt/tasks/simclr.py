@@ -13,7 +13,8 @@ TEMPERATURE = 0.5
 
 def two_views(images: Tensor, random: Generator) -> Tensor:
     """Views i and n + i come from image i."""
-    return simclr_view(images.float().repeat(2, 1, 1, 1), random)
+    with torch.autocast(images.device.type, enabled=False):  # 8 bits cannot address a pixel
+        return simclr_view(images.float().repeat(2, 1, 1, 1), random)
 
 
 def simclr_loss(network: Network, views: Tensor) -> Tensor:

@@ -31,17 +31,17 @@ def write_card(
 ) -> str:
     config = model.config
     lines = [
-        f"# {_plain(model.name)}",
+        f"# {as_markdown_text(model.name)}",
         "",
         "A patch classifier for napari-ttt. It is a research tool, not a medical device.",
         "",
-        f"- **Classes:** {_plain(', '.join(model.classes))}",
+        f"- **Classes:** {as_markdown_text(', '.join(model.classes))}",
         f"- **Patches:** {config.patch_size_pixels} px at {config.spacing_um_px} µm/px; "
         f"a label describes the middle {config.labelled_pixels} px",
         f"- **Network:** {config.architecture} up to {model.network.layers[-1]}; "
         f"self-supervised head: {config.secondary_task or 'none'}",
         f"- **Trained on:** {patch_count:,} patches ({runtime})",
-        *([f"- **Data:** {_plain(credit)}"] if credit else []),
+        *([f"- **Data:** {as_markdown_text(credit)}"] if credit else []),
         "",
         "## Command",
         "",
@@ -49,7 +49,7 @@ def write_card(
     ]
     if scores:
         rows = [
-            ["", *(_plain(score.name) for score in scores)],
+            ["", *(as_markdown_text(score.name) for score in scores)],
             ["---"] * (len(scores) + 1),
             ["Patches", *(f"{len(score.labels):,}" for score in scores)],
             ["**Balanced accuracy**", *(f"**{score.balanced_accuracy:.1%}**" for score in scores)],
@@ -57,7 +57,9 @@ def write_card(
         ]
         for label, name in enumerate(model.classes):
             recalls = (score.recalls.get(label) for score in scores)
-            rows.append([f"Recall: {_plain(name)}", *("–" if value is None else f"{value:.1%}" for value in recalls)])
+            rows.append(
+                [f"Recall: {as_markdown_text(name)}", *("–" if value is None else f"{value:.1%}" for value in recalls)]
+            )
         lines += [
             "",
             "## Held-out accuracy",
@@ -69,6 +71,6 @@ def write_card(
     return "\n".join(lines) + "\n"
 
 
-def _plain(text: str) -> str:
+def as_markdown_text(text: str) -> str:
     """Users' names stay text in Markdown."""
     return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))

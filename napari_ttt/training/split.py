@@ -4,9 +4,17 @@ import numpy as np
 
 from napari_ttt.inference.labelled import LabelledPatches
 
+HALVES = ("tune", "report")
+
+
+def take_half(data: LabelledPatches, half: str) -> LabelledPatches:
+    is_for_tuning = choose_validation(data, 0.5, seed=0)
+    return data.subset(is_for_tuning if half == "tune" else ~is_for_tuning)
+
 
 def choose_validation(data: LabelledPatches, share: float, seed: int) -> np.ndarray:
     """A mask of at most `share` of each class, in whole regions, or else whole slides, where those are known."""
+    groups: np.ndarray
     if all(data.regions):
         groups = np.char.add(np.char.add(data.slides, "/"), data.regions)
     else:

@@ -3,27 +3,20 @@
 from typing import ClassVar
 
 from pydantic import Field
-from torch import Tensor, nn
 
-from napari_ttt.adaptation.method import Method, Outcome, Target
-from napari_ttt.adaptation.statistics import restate_batch_norms
+from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
+from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, take_statistics
 
 
-class AdaBN(Method):
-    """Replaces the batch-norm statistics with the region's. Harmful where the region is mostly one class."""
+class AdaBN(PooledMethod):
+    """Replaces the batch-norm statistics with this tissue's. Harmful where the tissue is mostly one class."""
 
     name: ClassVar[str] = "adabn"
     prior: int = Field(0, ge=0, le=100_000, description="how many patches the source statistics count for")
-    patches: int = Field(128, ge=1, le=1024, description="most patches to take statistics from")
+    layers: int = Field(0, ge=0, le=1000, description="how many batch norms to change, from the first; 0 is all")
 
     def run(self, target: Target) -> Outcome:
         target.require_batch_norm(self.name)
-        pixels = target.sample(self.patches)
-        source_share = self.prior / (self.prior + len(pixels))
-
-        def blend(name: str, norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-            assert norm.running_mean is not None and norm.running_var is not None
-            return mean.lerp(norm.running_mean, source_share), variance.lerp(norm.running_var, source_share)
-
-        network = restate_batch_norms(target, pixels, blend)
-        return Outcome(network, f"Took every batch norm's statistics from {len(pixels)} patches.")
+        network, pixels = target.copy_network(), target.sample(SAMPLE_PATCHES)
+        take_statistics(target, network, pixels, self.prior / (self.prior + len(pixels)), self.layers)
+        return Outcome(network, f"Took the batch-norm statistics from {len(pixels)} patches.")

@@ -1,44 +1,116 @@
-"""Class-matched statistics: correct only what the predicted class mix does not explain."""
+"""The default: correct only the shift that no mix of the classes explains. docs/adaptation.md has the reasoning."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import ClassVar
 
+import numpy as np
 import torch
-from pydantic import Field
-from torch import Tensor, nn
+from scipy.optimize import nnls
+from torch import Tensor
 
-from napari_ttt.adaptation.method import Method, Outcome, Target
-from napari_ttt.adaptation.statistics import restate_batch_norms
-from napari_ttt.inference.engine import engine_for
+from napari_ttt.adaptation.method import Outcome, PooledMethod, Scope, Target
+from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, Moments, restate_batch_norms
+from napari_ttt.inference.engine import Engine, Outputs, engine_for
 from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.models.colour import ColourMap, mean_densities
+from napari_ttt.models.network import Network
+from napari_ttt.models.profile import Profile, blank_levels, kind_mix
+from napari_ttt.shift.verdict import Sample, shift_ratio, telling_layers, verdict_for
 
-_MIN_PATCHES = 8
+MIN_PATCHES = 8
+_USUAL_STAIN_CHANGE = 0.2  # in log gain: a smaller one may just be the tissue, and is mostly left alone
+_DEPTH = 10  # batch norms, from the first: deeper ones mostly carry the class
+_MAX_STRENGTH = 0.7
+_ROUNDS = {"mild": 1, "strong": 2}
+_TRUST_IN_PREDICTIONS = 0.2
+_EPSILON = 1e-5
 
 
-class Auto(Method):
-    """Corrects the early layers for the shift that the region's class mix does not explain."""
+class Auto(PooledMethod):
+    """Corrects stain strength and the early layers for the slide's shift, allowing for its class mix."""
 
     name: ClassVar[str] = "auto"
-    layers: int = Field(5, ge=1, le=1000, description="how many batch norms to correct, from the first")
-    patches: int = Field(128, ge=_MIN_PATCHES, le=1024, description="most patches to take statistics from")
+    scope: Scope = "slide"
 
     def run(self, target: Target) -> Outcome:
-        model, profile = target.model, target.model.profile
-        if profile is None or not model.network.batch_norms():
-            lacking = "profile of its training data" if profile is None else "batch norm"
-            return Outcome(None, f"Left the model as it is: it has no {lacking}.")
-        pixels = target.sample(self.patches)
-        if len(pixels) < _MIN_PATCHES:
-            return Outcome(None, f"Left the model as it is: adapting safely takes at least {_MIN_PATCHES} patches.")
-        outputs = engine_for(model.network, target.runtime).classify(LoadedPatches(pixels))
-        mix = torch.from_numpy(outputs.probabilities.mean(0)).to(pixels.device)
+        original, profile = target.model.network, target.model.profile
+        if profile is None:
+            return Outcome(None, "Without a profile of the training data, a shift cannot be told from a class.")
+        if original.colour or original.patch_step:
+            return Outcome(None, "This model is already adapted: start from the original.")
+        pixels = target.sample(SAMPLE_PATCHES)
+        seen = _classify(engine_for(original, target.runtime), pixels, target, telling_layers(original))
+        kept = np.flatnonzero(profile.knows(seen.kinds))
+        independent = min(len(kept), sum(source.independent_count for source in target.sources))
+        if independent < MIN_PATCHES:
+            return Outcome(None, f"There is too little tissue: adapting safely takes {MIN_PATCHES} whole patches.")
 
-        def match(name: str, norm: nn.BatchNorm2d, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-            assert norm.running_mean is not None and norm.running_var is not None
-            means = mean.new_tensor(profile.class_means[name])
-            expected_mean = mix @ means
-            expected_variance = mix @ (mean.new_tensor(profile.class_variances[name]) + (means - expected_mean) ** 2)
-            ratio = (variance + norm.eps) / (expected_variance + norm.eps)
-            return mean + ratio.sqrt() * (norm.running_mean - expected_mean), ratio * norm.running_var
+        def distance(outputs: Outputs, rows: np.ndarray | slice) -> float:
+            sample = Sample({layer: values[rows] for layer, values in outputs.features.items()}, outputs.kinds[rows])
+            return shift_ratio(Sample(profile.features, profile.kinds), profile.slides, sample, independent)
 
-        network = restate_batch_norms(target, pixels, match, self.layers)
-        return Outcome(network, f"Matched the early layers to {len(pixels)} patches, allowing for their class mix.")
+        ratio, pixels = distance(seen, kept), pixels[torch.from_numpy(kept)]
+        if verdict_for(ratio) == "none":
+            return Outcome(None, f"The {self.scope} as a whole is like the training data: nothing needs correcting.")
+        network = _corrected(
+            target, profile, pixels, kind_mix(seen.probabilities[kept], seen.blank_levels[kept]), ratio
+        )
+        # Undoing a stain or a scanner brings the deepest features home too. With unknown tissue it does harm instead.
+        checked = _classify(engine_for(network, target.runtime), pixels, target, network.layers[-1:])
+        if verdict_for(distance(checked, slice(None))) == "strong":
+            return Outcome(None, "Even when corrected, this tissue is unlike the training data: doubt the model here.")
+        corrected = "stain strength and the early layers" if network.batch_norms() else "stain strength"
+        return Outcome(network, f"Corrected {corrected} for a {verdict_for(ratio)} shift of the whole {self.scope}.")
+
+
+def _corrected(target: Target, profile: Profile, pixels: Tensor, mix: np.ndarray, ratio: float) -> Network:
+    network = target.copy_network()
+    network.colour = ColourMap().to(pixels.device)
+    gains = stain_gains(mean_densities(pixels).mean(0), mix @ profile.densities)
+    network.colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
+    if network.batch_norms():
+        levels = np.concatenate([blank_levels(network.colour(batch)) for batch in pixels.split(16)])
+        strength = min(_MAX_STRENGTH, 1 - ratio**-2)  # the share of the squared distance that chance does not explain
+        for _ in range(_ROUNDS[verdict_for(ratio)]):
+            mix = kind_mix(_classify(Engine(network, target.runtime), pixels, target).probabilities, levels)
+            restate_batch_norms(target, network, pixels, partial(match_classes, profile, mix, strength), _DEPTH)
+    return network
+
+
+def stain_gains(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """What to multiply each channel's optical density by."""
+    change = np.log(expected.clip(min=1e-3) / observed.clip(min=1e-3))
+    size = np.mean(change**2)
+    return np.exp(change * size / (size + _USUAL_STAIN_CHANGE**2))
+
+
+def match_classes(
+    profile: Profile, predicted_mix: np.ndarray, strength: float, name: str, observed: Moments, source: Moments
+) -> Moments:
+    """A batch norm's statistics, moved by what sets this tissue apart from source tissue of its class mix."""
+    mean, variance, own_mean, own_variance = (moment.double().cpu().numpy() for moment in (*observed, *source))
+    means, variances = profile.means[name], profile.variances[name]
+    scale = np.tile(np.sqrt(own_variance) + 1e-3, 2) * np.sqrt(len(mean))
+    classes, tissue = np.hstack([means, np.sqrt(variances)]) / scale, np.r_[mean, np.sqrt(variance)] / scale
+    mix = explaining_mix(classes, tissue, predicted_mix)
+    expected_mean = mix @ means
+    ratio = (variance + _EPSILON) / (mix @ (variances + (means - expected_mean) ** 2) + _EPSILON)
+    matched_mean = mean + np.sqrt(ratio) * (own_mean - expected_mean)
+    new = own_mean + strength * (matched_mean - own_mean), own_variance * ratio**strength
+    return source[0].new_tensor(new[0]), source[1].new_tensor(new[1])
+
+
+def explaining_mix(classes: np.ndarray, tissue: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """The mix of the rows of `classes` nearest to `tissue`, pulled toward the predicted mix.
+
+    The predicted mix alone would confirm itself, by making misread tissue look more like the misreading.
+    """
+    count, sums_to_one = len(classes), 100
+    terms = np.vstack([classes.T, _TRUST_IN_PREDICTIONS * np.eye(count), np.full(count, sums_to_one)])
+    mix, _ = nnls(terms, np.r_[tissue, _TRUST_IN_PREDICTIONS * predicted, sums_to_one])
+    return mix / mix.sum()
+
+
+def _classify(engine: Engine, pixels: Tensor, target: Target, layers: Sequence[str] = ()) -> Outputs:
+    return engine.classify(LoadedPatches(pixels), layers, target.progress)

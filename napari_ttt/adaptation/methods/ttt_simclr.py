@@ -1,51 +1,57 @@
-"""Test-time training with SimCLR as the secondary task, as in the thesis."""
+"""Test-time training with SimCLR as in the thesis, with the two remedies that its discussion proposes."""
 
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-import numpy as np
 import torch
+from numpy.random import Generator
 from pydantic import Field
+from torch import Tensor, nn
 
-from napari_ttt.adaptation.method import Method, Outcome, Target
-from napari_ttt.errors import Error
-from napari_ttt.progress import Step
+from napari_ttt.adaptation.descent import BatchSize, Steps, StepSize, descend, describe_descent, draw_pool
+from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
+from napari_ttt.models.network import Network
 from napari_ttt.tasks.simclr import simclr_loss, two_views
 
-_MAX_POOL = 1024
 
-
-class TTTSimCLR(Method):
-    """Trains the encoder on the region with the self-supervised SimCLR loss. The class head stays frozen."""
+class TTTSimCLR(PooledMethod):
+    """Trains the encoder on this tissue with the self-supervised SimCLR loss. The class head stays frozen."""
 
     name: ClassVar[str] = "ttt-simclr"
-    steps: int = Field(1, ge=1, le=10_000, description="gradient steps")
-    step_size: float = Field(1e-3, gt=0, le=10, description="the learning rate of plain SGD")
-    batch_size: int = Field(32, ge=2, le=_MAX_POOL, description="patches a step, each seen in two views")
+    steps: Steps = 1
+    step_size: StepSize = 1e-3
+    batch_size: BatchSize = 32
+    trained: Literal["all", "norms", "first-blocks"] = Field(
+        "all", description="the encoder and its SimCLR head, only the norm layers, or the stem and first stage"
+    )
+    anchor: float = Field(0, ge=0, description="adds anchor / 2 × the squared distance from the source weights")
 
     def run(self, target: Target) -> Outcome:
-        network = target.copy_network()
-        if network.projection is None:
-            raise Error(f"{self.name} needs a SimCLR head and {target.model.name} has none: train with --task simclr.")
-        pool = target.sample(min(_MAX_POOL, self.steps * self.batch_size))
-        if len(pool) < 2:
-            raise Error(f"{self.name} contrasts patches and the region has only one: choose a larger region.")
-        random = np.random.default_rng(target.seed)
-        trained = torch.nn.ModuleList([network.encoder, network.projection]).requires_grad_()
-        optimiser = torch.optim.SGD(trained.parameters(), self.step_size)
-        losses = []
-        for step in range(self.steps + 1):  # the last round only measures where the steps ended
-            views = two_views(pool[torch.from_numpy(random.permutation(len(pool))[: self.batch_size])], random)
-            with torch.set_grad_enabled(step < self.steps), target.runtime.repeatable():
-                with target.runtime.autocast():
-                    loss = simclr_loss(network, views)
-                if loss.requires_grad:
-                    loss.backward()
-                    optimiser.step()
-                    optimiser.zero_grad()
-            losses.append(loss.item())
-            if not np.isfinite(losses[-1]):
-                raise Error(f"The SimCLR loss diverged at step {step}: use a smaller step size.")
-            target.progress(Step("Adapting", step, self.steps, losses[-1]))
-        steps = "one step" if self.steps == 1 else f"{self.steps} steps"
-        summary = f"Took {steps} on {len(pool)} patches; the SimCLR loss went from {losses[0]:.2f} to {losses[-1]:.2f}."
-        return Outcome(network, summary, tuple(losses))
+        target.require_simclr_head(self.name)
+        network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
+        weights = [weight.requires_grad_() for weight in self._weights(network)]
+        source = (
+            nn.utils.parameters_to_vector(weight.contiguous() for weight in weights).detach() if self.anchor else None
+        )
+
+        def loss_of(batch: Tensor, random: Generator) -> Tensor:
+            loss = simclr_loss(network, two_views(batch, random))
+            if source is None:
+                return loss
+            current = nn.utils.parameters_to_vector(weight.contiguous() for weight in weights)
+            return loss + self.anchor / 2 * (current - source).square().sum()
+
+        losses = descend(target, pool, loss_of, torch.optim.SGD(weights, self.step_size), self.steps, self.batch_size)
+        return Outcome(network, describe_descent(losses, pool, "SimCLR loss"), losses)
+
+    def _weights(self, network: Network) -> list[nn.Parameter]:
+        assert network.projection is not None
+        if self.trained == "all":
+            return [*network.encoder.parameters(), *network.projection.parameters()]
+        if self.trained == "norms":
+            kinds = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
+            return [
+                weight for each in network.encoder.modules() if isinstance(each, kinds) for weight in each.parameters()
+            ]
+        names, weights = zip(*network.encoder.named_parameters(), strict=True)
+        last = max(index for index, name in enumerate(names) if name.startswith(f"{network.layers[1]}."))
+        return list(weights[: last + 1])

@@ -1,0 +1,38 @@
+"""napari-ttt adapt"""
+
+from pathlib import Path
+from typing import Any
+
+from napari_ttt.adaptation.api import adapt, configure
+from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.cli.options import add_settings, add_slide_options, command_parser, given_settings
+from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.files import require_vacant
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.storage import load_model
+from napari_ttt.results.adapted_model import save_adapted
+from napari_ttt.slides.slide import open_slide
+
+
+def run(arguments: list[str]) -> int:
+    parser = command_parser("adapt")
+    add_slide_options(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the model folder to make")
+    parser.add_argument("--method", choices=METHODS, default="auto", help="default: auto")
+    parser.add_argument("--seed", type=int, default=0, help="default: 0")
+    add_settings(parser, METHODS)
+    options = parser.parse_args(arguments)
+    settings = given_settings(options, METHODS)
+    configure(options.method, settings)
+    model, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+    slides = [open_slide(path, options.mpp) for path in dict.fromkeys(path.resolve() for path in options.slides)]
+    require_vacant(options.out)
+    where: dict[str, Any] = {"device": str(runtime.device), "precision": runtime.precision}
+    grid = {"stride": options.stride, "tissue_only": not options.include_glass}
+    with progress_bar() as progress:
+        adapted = adapt(
+            slides, model, None, options.method, options.seed, progress=progress, **where, **grid, **settings
+        )
+    save_adapted(adapted, model, len(slides), options.out)
+    print(f"{adapted.report} Saved {options.out}")
+    return 0

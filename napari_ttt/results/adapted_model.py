@@ -1,0 +1,26 @@
+"""Saving an adapted model, with a card that says what it is."""
+
+from pathlib import Path
+
+from napari_ttt.models.model import Model
+from napari_ttt.models.storage import save_model
+from napari_ttt.training.card import as_markdown_text
+
+
+def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path) -> None:
+    """The card names no slide, since a slide's name can identify a patient."""
+    report = adapted.report
+    assert report is not None
+    settings = ", ".join(f"{name} = {value}" for name, value in {**report.settings, "seed": report.seed}.items())
+    name = as_markdown_text(original.name)
+    lines = [
+        f"# {name}, adapted",
+        "",
+        f"It is a research tool, not a medical device. Its accuracy is unmeasured; data and credit are {name}'s.",
+        "",
+        f"- **From:** {name} (SHA-256 {original.fingerprint})",
+        f"- **Slides:** {slide_count}",
+        f"- **Method:** `{report.method}` ({settings})",
+        f"- **Outcome:** {as_markdown_text(report.summary)}",
+    ]
+    save_model(adapted, folder, "\n".join(lines) + "\n")
