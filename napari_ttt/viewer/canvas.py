@@ -10,11 +10,13 @@ from qtpy.QtCore import QObject, QTimer
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import painting
+from napari_ttt.viewer.pyramid import Recolour
 from napari_ttt.viewer.reader import SLIDE_KEY, show_scale_bar, slide_layer
 from napari_ttt.viewer.state import Analysis, Comparison
 from napari_ttt.viewer.workspace import Workspace
 
-_LEFT, _RIGHT = ("slide", "map", "region"), ("slide, right", "map, right", "region, right")
+_LEFT = ("slide", "recoloured", "map", "region")
+_RIGHT = tuple(f"{role}, right" for role in _LEFT)
 _MAP_OPACITY = 0.45
 
 
@@ -28,6 +30,7 @@ class Canvas(QObject):
         self._layers: dict[str, Layer] = {}
         self._slide: Slide | None = None
         self._analysis: Analysis | None = None
+        self._colour: Any = None
         self._is_drawing = False
         self._camera_before_split: dict[str, Any] | None = None
         # Layers cannot be added or removed while napari is still announcing another change to them.
@@ -100,33 +103,46 @@ class Canvas(QObject):
 
     def _draw_maps(self) -> None:
         state = self.workspace.state
-        comparison = painting.comparison_in_effect(state)
-        is_split = comparison is Comparison.SIDE_BY_SIDE
-        if state.analysis:
-            self._draw_pane(_LEFT, state.analysis, comparison)
-            if is_split:
-                self._draw_pane(_RIGHT, state.analysis, Comparison.ADAPTED)
-        if not is_split:
+        panes = dict(zip((_LEFT, _RIGHT), painting.pane_comparisons(state), strict=False))
+        if _RIGHT not in panes:
             self._remove(*_RIGHT)
+        colour = next(filter(None, (painting.colour_in_effect(state, pane) for pane in panes.values())), None)
+        if colour is not self._colour:
+            self._colour = colour
+            self._remove(_LEFT[1], _RIGHT[1])
+        if state.analysis is None:
             return
-        # napari fills panes by position in the layer list, three layers each.
-        layers = self.viewer.layers
-        for position, role in enumerate(_LEFT + _RIGHT):
-            layers.move(layers.index(self._layers[role]), position)
-        self._layers[_RIGHT[1]].opacity = self._layers[_LEFT[1]].opacity
-        if self._camera_before_split is None and state.result:
-            self._camera_before_split = self.viewer.scene.camera.model_dump(include={"center", "zoom"})
-            self.viewer.canvas.grid.update({"stride": len(_LEFT), "shape": (1, 2), "spacing": 6, "enabled": True})
-            self._go_to(state.result.region)
+        for roles, comparison in panes.items():
+            self._draw_pane(roles, state.analysis, comparison)
+        if _RIGHT in panes and state.result:
+            self._split(state.result.region)
+
+    def _split(self, region: Region) -> None:
+        """napari fills panes by position in the layer list, an equal number of layers each."""
+        layers, ours = self.viewer.layers, [self._layers[role] for role in _LEFT + _RIGHT if role in self._layers]
+        for position, layer in enumerate(ours):
+            layers.move(layers.index(layer), position)
+        self._layers[_RIGHT[2]].opacity = self._layers[_LEFT[2]].opacity
+        camera_before = self.viewer.scene.camera.model_dump(include={"center", "zoom"})
+        self.viewer.canvas.grid.update({"stride": len(ours) // 2, "shape": (1, 2), "spacing": 6, "enabled": True})
+        if self._camera_before_split is None:
+            self._camera_before_split = camera_before
+            self._go_to(region)
 
     def _draw_pane(self, roles: tuple[str, ...], analysis: Analysis, comparison: Comparison | None) -> None:
-        slide_role, map_role, outline_role = roles
+        slide_role, recoloured_role, map_role, outline_role = roles
         state, units = self.workspace.state, ("um", "um")
         image = painting.paint_map(analysis, state.display, comparison)
         vectors, colours = painting.outlines(state, analysis.grid)
         if slide_role not in self._layers:
-            data, settings, _ = slide_layer(analysis.slide)
-            self._add(slide_role, Image(data, **settings | {"name": slide_role, "metadata": {}}))
+            self._add(slide_role, _tissue_layer(slide_role, analysis.slide))
+        if self._colour and recoloured_role not in self._layers:
+            layer = self._layers[recoloured_role] = _tissue_layer(
+                recoloured_role, analysis.slide, self._colour.recolour
+            )
+            self.viewer.layers.insert(self.viewer.layers.index(self._layers[slide_role]) + 1, layer)
+        if self._colour:
+            self._layers[recoloured_role].visible = painting.colour_in_effect(state, comparison) is not None
         if map_role not in self._layers:
             placement = painting.map_placement(analysis.grid, self._mpp)
             self._add(
@@ -185,3 +201,9 @@ class Canvas(QObject):
         camera = self.viewer.scene.camera
         camera.center = ((top + bottom) / 2, (left + right) / 2)
         camera.zoom = 0.6 * min(width / panes / (right - left), height / (bottom - top))
+
+
+def _tissue_layer(name: str, slide: Slide, recolour: Recolour | None = None) -> Image:
+    """Without the slide in its metadata, so that it is not taken for one that the user opened."""
+    data, settings, _ = slide_layer(slide, recolour)
+    return Image(data, **settings | {"name": name, "metadata": {}})

@@ -3,6 +3,8 @@
 import itertools
 from pathlib import Path
 
+import numpy as np
+
 from napari_ttt.errors import Error
 from napari_ttt.files import new_folder
 from napari_ttt.viewer.state import Analysis
@@ -10,7 +12,6 @@ from napari_ttt.viewer.state import Analysis
 
 def export_analysis(analysis: Analysis, parent: Path) -> Path:
     """Write a new folder under `parent`, and return it."""
-    from napari_ttt.inference.prediction import Prediction
     from napari_ttt.results import writers
 
     class_map = analysis.class_map if analysis.class_map and analysis.class_map.is_complete else None
@@ -22,16 +23,19 @@ def export_analysis(analysis: Analysis, parent: Path) -> Path:
     run = (analysis.slide, analysis.model, analysis.options)
     with new_folder(folder) as draft:
         if class_map:
-            probabilities = class_map.probabilities[tuple(class_map.patches.cells.T)]
-            whole = Prediction(class_map.patches, analysis.model.classes, probabilities)
+            whole = class_map.as_prediction(analysis.model.classes)
             writers.write_prediction(draft, whole, writers.describe_run(*run))
         for number, result in enumerate(analysis.regions, 1):
             place, record = draft / f"region-{number}", writers.describe_run(*run, result.region)
             writers.write_prediction(place, result.before, record)
-            if result.after:
-                writers.write_prediction(place / "adapted", result.after, record, result.report)
+            for order, attempt in enumerate(result.attempts, 1):
+                fitted = {**record, "adapted_on": writers.describe_region(attempt.recipe.region)}
+                writers.write_prediction(place / f"adapted-{order}", attempt.after, fitted, attempt.report)
             if result.shift:
                 writers.write_shift(place, result.shift, record)
             if result.sweep:
                 writers.write_context(place, result.sweep, record)
+        if analysis.marks:
+            boxes = analysis.grid.boxes(np.array(list(analysis.marks)))
+            writers.write_marks(draft, boxes, list(analysis.marks.values()), writers.describe_run(*run))
     return folder

@@ -1,6 +1,7 @@
 """From the state to pictures and words for the canvas. Pure functions: no Qt, no napari."""
 
 import colorsys
+from typing import TYPE_CHECKING
 
 import numpy as np
 import shapely
@@ -8,6 +9,9 @@ import shapely
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer.state import Analysis, Comparison, Display, RegionResult, State
+
+if TYPE_CHECKING:
+    from napari_ttt.models.colour import ColourMap
 
 # Okabe and Ito's colour-blind safe set, with white for its purple, which H&E would hide.
 _PALETTE = ("56b4e9", "e69f00", "000000", "ffffff", "0072b2", "f0e442", "009e73")
@@ -37,6 +41,17 @@ def comparison_in_effect(state: State) -> Comparison | None:
     if result is None or result.after is None or context_in_effect(result, state.display) is not None:
         return None
     return state.display.comparison
+
+
+def pane_comparisons(state: State) -> list[Comparison | None]:
+    comparison = comparison_in_effect(state)
+    return [Comparison.UNADAPTED, Comparison.ADAPTED] if comparison is Comparison.SIDE_BY_SIDE else [comparison]
+
+
+def colour_in_effect(state: State, pane: Comparison | None) -> "ColourMap | None":
+    attempt = state.result and state.result.attempt
+    is_wanted = state.display.recoloured and pane in (Comparison.ADAPTED, Comparison.CHANGED)
+    return attempt.colour if attempt and is_wanted else None
 
 
 def context_in_effect(result: RegionResult, display: Display) -> int | None:
@@ -87,9 +102,8 @@ def outlines(state: State, grid: Grid) -> tuple[np.ndarray, list[str]]:
             x, (_, top, _, bottom) = curtain_x(grid, result.region, state.display), result.region.bounds
             reach = grid.stride_px / 2
             lines.append((shapely.LineString([(x, top - reach), (x, bottom + reach)]), CURTAIN_COLOUR))
-        if context_in_effect(result, state.display) is not None:
-            centre = shapely.Point(grid.centres(result.before.patches.cells)[result.focus])
-            lines.append((centre.buffer(grid.stride_px / 2).envelope.exterior, FOCUS_COLOUR))
+        centre = shapely.Point(grid.centres(result.before.patches.cells[[result.focus]])[0])
+        lines.append((centre.buffer(grid.stride_px / 2).envelope.exterior, FOCUS_COLOUR))
     vectors, colours = [np.empty((0, 2, 2))], []
     for line, colour in lines:
         points = shapely.get_coordinates(line)[:, ::-1] - 0.5  # from pixel edges to napari's pixel centres
@@ -106,7 +120,8 @@ def caption(state: State) -> str:
     comparison = comparison_in_effect(state)
     if not (result and result.report) or result.report.declined or comparison is Comparison.UNADAPTED:
         return "Unadapted"
-    adapted = f"adapted ({result.report.method})"
+    is_recoloured = any(colour_in_effect(state, pane) for pane in pane_comparisons(state))
+    adapted = f"adapted ({result.report.method}{'; tissue recoloured' if is_recoloured else ''})"
     if comparison is Comparison.CURTAIN:
         return f"In the region: unadapted on the left, {adapted} on the right"
     if comparison is Comparison.SIDE_BY_SIDE:

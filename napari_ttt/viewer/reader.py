@@ -10,7 +10,7 @@ import openslide
 
 from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.slide import Slide, open_slide
-from napari_ttt.viewer.pyramid import LevelArray
+from napari_ttt.viewer.pyramid import LevelArray, Recolour
 
 SLIDE_KEY = "napari-ttt slide"
 LayerData = tuple[Any, dict[str, Any], str]
@@ -32,8 +32,8 @@ def read_slide(path: str | Path) -> list[LayerData]:
     return [layer]
 
 
-def slide_layer(slide: Slide) -> LayerData:
-    levels = [LevelArray(slide, level) for level in range(len(slide.levels))]
+def slide_layer(slide: Slide, recolour: Recolour | None = None) -> LayerData:
+    levels = [LevelArray(slide, level, recolour) for level in range(len(slide.levels))]
     settings = {
         "name": slide.path.stem,
         "rgb": True,

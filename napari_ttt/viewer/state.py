@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from napari_ttt.inference.patches import SlidePatches
     from napari_ttt.inference.prediction import Prediction
     from napari_ttt.inference.runtime import Runtime
+    from napari_ttt.models.colour import ColourMap
     from napari_ttt.models.model import Model, Report
     from napari_ttt.shift.measure import Shift
     from napari_ttt.slides.grid import Grid
@@ -42,6 +43,11 @@ class ClassMap:
     def is_complete(self) -> bool:
         return self.counts.sum() == len(self.patches)
 
+    def as_prediction(self, classes: list[str]) -> Prediction:
+        from napari_ttt.inference.prediction import Prediction
+
+        return Prediction(self.patches, classes, self.probabilities[tuple(self.patches.cells.T)])
+
     def has(self, index: int) -> bool:
         return self.labels[tuple(self.patches.cells[index])] >= 0
 
@@ -52,16 +58,60 @@ class ClassMap:
         self.counts += np.bincount(labels, minlength=len(self.counts))
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """Enough to make an adapted model again, so that results need not hold on to one."""
+
+    method: str
+    settings: dict[str, Any]
+    region: Region | None
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One adaptation, as seen on one region."""
+
+    recipe: Recipe
+    report: Report
+    after: Prediction
+    colour: ColourMap | None
+    changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
+    thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
+
+
 @dataclass(eq=False)
 class RegionResult:
     region: Region
     before: Prediction
     focus: int  # the clicked patch, as an index into the region's patches
-    after: Prediction | None = None
-    report: Report | None = None
+    attempts: list[Attempt] = field(default_factory=list)  # oldest first
+    attempt: Attempt | None = None  # the one on show
+    was_adapted: bool = False  # stays true after Undo, so that nothing adapts it again unasked
     shift: Shift | None = None
     sweep: ContextSweep | None = None
     errors: dict[str, str] = field(default_factory=dict)  # by part: "adapt", "shift" or "context"
+
+    @property
+    def after(self) -> Prediction | None:
+        return self.attempt.after if self.attempt else None
+
+    @property
+    def report(self) -> Report | None:
+        return self.attempt.report if self.attempt else None
+
+    def add(self, attempt: Attempt) -> None:
+        made_by = (attempt.report.method, attempt.report.settings, attempt.recipe.region)
+        others = (
+            each for each in self.attempts if (each.report.method, each.report.settings, each.recipe.region) != made_by
+        )
+        self.attempts, self.attempt, self.was_adapted = [*others, attempt], attempt, True
+
+    def undo(self) -> None:
+        self.attempts = [each for each in self.attempts if each is not self.attempt]
+        self.attempt = self.attempts[-1] if self.attempts else None
+
+    def cell_of(self, index: int) -> tuple[int, int]:
+        return tuple(self.before.patches.cells[index].tolist())
 
     def index_of(self, cell: tuple[int, int]) -> int | None:
         matches = np.flatnonzero((self.before.patches.cells == cell).all(1))
@@ -81,6 +131,8 @@ class Analysis:
     class_map: ClassMap | None = None
     regions: list[RegionResult] = field(default_factory=list)
     selected: RegionResult | None = None
+    marks: dict[tuple[int, int], int] = field(default_factory=dict)  # the user's true class, by cell
+    last_adapted: tuple[object, Model] | None = None  # with what it was made from
 
     @property
     def options(self) -> dict[str, Any]:
@@ -100,6 +152,7 @@ class Display:
     curtain: float = 0.5  # the share of the region's width, from the left, that is unadapted
     probability_of: int | None = None  # a class to show the probability of, in place of all classes
     threshold: float = 0.5
+    recoloured: bool = False  # show the tissue as a colour method hands it to the model
 
 
 @dataclass

@@ -1,8 +1,12 @@
 """What the viewer's jobs do. These run off the UI thread, and change the state only through `job.post`."""
 
+from __future__ import annotations
+
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,12 +14,17 @@ import napari_ttt as ttt
 from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.progress import Step
 from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer.jobs import Job, sentence_for
-from napari_ttt.viewer.state import Analysis, ClassMap, RegionResult
+from napari_ttt.viewer.state import Analysis, Attempt, ClassMap, Recipe, RegionResult
+
+if TYPE_CHECKING:
+    from napari_ttt.models.model import Model
 
 PARTS = ("shift", "adapt", "context")
 # A sweep costs 33 maps, so a larger region waits to be asked.
 UNASKED_SWEEP_PATCHES = 256
+GALLERY_PATCHES, THUMBNAIL_PX = 100, 64
 # The middle of the view and its size, each as (x, y) in level-0 pixels.
 View = tuple[np.ndarray, np.ndarray]
 
@@ -58,46 +67,81 @@ def map_slide(job: Job, analysis: Analysis, view: Callable[[], View], should_wai
 
 
 def examine_new_region(
-    job: Job,
-    analysis: Analysis,
-    region: Region,
-    point: Sequence[float],
-    adaptation: dict[str, Any],
-    found: Callable[[RegionResult], None],
+    job: Job, analysis: Analysis, region: Region, point: Sequence[float], recipe: Recipe, found: Callable[..., None]
 ) -> None:
-    before = ttt.predict(analysis.slide, analysis.model, region, **analysis.options, progress=job.progress)
+    class_map = analysis.class_map
+    if class_map and class_map.is_complete and region == whole_slide(analysis.slide):
+        before = class_map.as_prediction(analysis.model.classes)
+    else:
+        before = ttt.predict(analysis.slide, analysis.model, region, **analysis.options, progress=job.progress)
     focus = np.linalg.norm(analysis.grid.centres(before.patches.cells) - point, axis=1).argmin()
     result = RegionResult(region, before, int(focus))
     job.post(found, result)
-    examine(job, analysis, result, missing_parts(result), adaptation)
+    examine(job, analysis, result, missing_parts(result), recipe)
+
+
+def whole_slide(slide: Slide) -> Region:
+    return Region.box(0, 0, slide.width, slide.height)
 
 
 def missing_parts(result: RegionResult) -> list[str]:
     skips_sweep = len(result.before.patches) > UNASKED_SWEEP_PATCHES
-    is_done = {"shift": result.shift, "adapt": result.after, "context": result.sweep or skips_sweep}
+    is_done = {"shift": result.shift, "adapt": result.was_adapted, "context": result.sweep or skips_sweep}
     return [part for part in PARTS if not is_done[part] and part not in result.errors]
 
 
-def examine(
-    job: Job, analysis: Analysis, result: RegionResult, parts: Sequence[str], adaptation: dict[str, Any]
-) -> None:
+def examine(job: Job, analysis: Analysis, result: RegionResult, parts: Sequence[str], recipe: Recipe) -> None:
     """A part that fails says so in its own dock, and the others still run."""
-    slide, model, region = analysis.slide, analysis.model, result.region
+    where = (analysis.slide, analysis.model, result.region)
     options = {**analysis.options, "progress": job.progress}
     for part in parts:
         try:
             with explaining_out_of_memory():
                 if part == "shift":
-                    found: dict[str, Any] = {"shift": ttt.measure_shift(slide, model, region, **options)}
+                    job.post(setattr, result, "shift", ttt.measure_shift(*where, **options))
                 elif part == "context":
-                    found = {"sweep": ttt.ablate_context(slide, model, region, **options)}
+                    job.post(setattr, result, "sweep", ttt.ablate_context(*where, **options))
                 else:
-                    adapted = ttt.adapt(slide, model, region, **adaptation, **options)
-                    found = {
-                        "after": ttt.predict(slide, adapted, region, **options),
-                        "report": adapted.report,
-                    }
-            job.post(vars(result).update, found)
+                    job.post(result.add, _attempt(job, analysis, result, recipe))
         except Exception as error:
             job.check()  # a failure after cancelling is of no interest
             job.post(result.errors.update, {part: sentence_for(error)})
+
+
+def save_adapted_model(job: Job, analysis: Analysis, recipe: Recipe, folder: Path, saved: Callable[[], None]) -> None:
+    from napari_ttt.results.adapted_model import save_adapted
+
+    save_adapted(_adapted_model(job, analysis, recipe), analysis.model, 1, folder)
+    job.post(saved)
+
+
+def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe) -> Attempt:
+    import torch
+
+    from napari_ttt.inference.engine import load_pixels
+
+    adapted, before = _adapted_model(job, analysis, recipe), result.before
+    assert adapted.report is not None
+    after = before
+    if not adapted.report.declined:
+        after = ttt.predict(analysis.slide, adapted, result.region, **analysis.options, progress=job.progress)
+    changed = np.random.default_rng(0).permutation(np.flatnonzero(before.labels != after.labels))
+    thumbnails = np.empty((0, THUMBNAIL_PX, THUMBNAIL_PX, 3), np.uint8)
+    if len(changed):
+        shown = replace(before.patches.subset(changed[:GALLERY_PATCHES]), side_px=THUMBNAIL_PX)
+        thumbnails = load_pixels(shown, torch.device("cpu"), job.progress).permute(0, 2, 3, 1).contiguous().numpy()
+    return Attempt(recipe, adapted.report, after, adapted.network.colour, changed, thumbnails)
+
+
+def _adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
+    """A method that looks at the whole slide gives the same model for every click, so the last one is kept."""
+    from napari_ttt.adaptation.api import configure
+
+    method = configure(recipe.method, recipe.settings)
+    region, last = None if method.looks_at_slide else recipe.region, analysis.last_adapted
+    if last and last[0] == (method, region):
+        return last[1]
+    keywords = {**recipe.settings, **analysis.options, "progress": job.progress}
+    adapted = ttt.adapt(analysis.slide, analysis.model, region, recipe.method, **keywords)
+    job.post(setattr, analysis, "last_adapted", ((method, region), adapted))
+    return adapted

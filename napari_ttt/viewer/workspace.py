@@ -20,7 +20,7 @@ from napari_ttt.slides.slide import Slide, open_slide
 from napari_ttt.viewer import work
 from napari_ttt.viewer.export import export_analysis
 from napari_ttt.viewer.jobs import Jobs
-from napari_ttt.viewer.state import Analysis, Comparison, RegionResult, State
+from napari_ttt.viewer.state import Analysis, Comparison, Recipe, RegionResult, State
 
 if TYPE_CHECKING:
     from napari_ttt.inference.runtime import Runtime
@@ -93,17 +93,22 @@ class Workspace(QObject):
                 raise Error("That is outside the slide: click on tissue.")
             self.select(analysis.grid.square_around(x, y, self.state.click_cells), (x, y))
 
-    def select(self, region: Region, point: Sequence[float] | None = None) -> None:
+    def select(self, region: Region, point: Sequence[float] | None = None, recipe: Recipe | None = None) -> None:
         with self._action():
             analysis = self._require_analysis()
             point = point or region.geometry.centroid.coords[0]
             self.state.pending_region = region
-            adaptation, found = self._adaptation(), partial(self._region_found, analysis)
+            recipe, found = recipe or self._recipe(region), partial(self._region_found, analysis)
             self.jobs.start(
                 "region",
                 "Classifying",
-                lambda job: work.examine_new_region(job, analysis, region, point, adaptation, found),
+                lambda job: work.examine_new_region(job, analysis, region, point, recipe, found),
             )
+
+    def select_all(self, recipe: Recipe | None = None) -> None:
+        """With a recipe from a smaller region, this applies that adaptation to the whole slide."""
+        if self.state.slide:
+            self.select(work.whole_slide(self.state.slide), recipe=recipe)
 
     def recall(self, result: RegionResult | None) -> None:
         """Go back to an earlier region, or to none."""
@@ -129,6 +134,14 @@ class Workspace(QObject):
             result.focus = index
             self.changed.emit()
 
+    def visit(self, index: int) -> None:
+        """Bring one of the selected region's patches to the middle of the view."""
+        if result := self.state.result:
+            result.focus = index
+            x, y, side, _ = result.before.boxes[index]
+            self.region_recalled.emit(Region.box(x - side / 2, y - side / 2, 2 * side, 2 * side))
+            self.changed.emit()
+
     def show(self, **display: Any) -> None:
         self.state.display = replace(self.state.display, **display)
         self.changed.emit()
@@ -140,6 +153,11 @@ class Workspace(QObject):
     def export(self, folder: Path) -> None:
         with self._action():
             self.state.message = f"Saved to {export_analysis(self._require_analysis(), folder)}"
+
+    def save_model(self, recipe: Recipe, folder: Path) -> None:
+        with self._action():
+            analysis, saved = self._require_analysis(), partial(setattr, self.state, "message", f"Saved {folder}")
+            self.jobs.start("save", "Saving", lambda job: work.save_adapted_model(job, analysis, recipe, folder, saved))
 
     def fail(self, message: str) -> None:
         self.state.message, self.state.is_error = message, True
@@ -177,6 +195,8 @@ class Workspace(QObject):
     def _switch_analysis(self, grid_options: tuple[int, bool] | None = None) -> None:
         state = self.state
         self.jobs.cancel("map", "region")
+        if state.analysis:
+            state.analysis.last_adapted = None
         state.analysis = state.pending_region = None
         slide, model = state.slide, state.model
         if slide:
@@ -213,13 +233,13 @@ class Workspace(QObject):
         self.state.display.curtain = 0.5
 
     def _examine(self, *asked: str) -> None:
-        analysis, result, adaptation = self._require_analysis(), self.state.result, self._adaptation()
+        analysis, result = self._require_analysis(), self.state.result
         if result and (parts := list(dict.fromkeys([*asked, *work.missing_parts(result)]))):
-            self.state.pending_region = None
-            self.jobs.start("region", "Starting", lambda job: work.examine(job, analysis, result, parts, adaptation))
+            self.state.pending_region, recipe = None, self._recipe(result.region)
+            self.jobs.start("region", "Starting", lambda job: work.examine(job, analysis, result, parts, recipe))
 
-    def _adaptation(self) -> dict[str, Any]:
-        return {"method": self.state.method, **self.state.method_settings}
+    def _recipe(self, region: Region) -> Recipe:
+        return Recipe(self.state.method, self.state.method_settings, region)
 
     def _require_analysis(self) -> Analysis:
         state = self.state

@@ -1,11 +1,13 @@
 """The Adapt dock: what adapting changed, and ways to compare."""
 
-import numpy as np
-from qtpy.QtWidgets import QButtonGroup, QPushButton
+from pathlib import Path
+
+from magicgui.widgets import Container
+from qtpy.QtWidgets import QButtonGroup, QCheckBox, QFileDialog, QPushButton
 
 from napari_ttt.viewer import painting
-from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, sentence, set_choices
-from napari_ttt.viewer.docks.plot import BLUE, Plot
+from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
+from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
 from napari_ttt.viewer.pointer import FLIP_KEY
 from napari_ttt.viewer.state import Comparison
@@ -39,14 +41,20 @@ class AdaptDock(Dock):
             "Adapt", "Adapt to the selected region with these settings", lambda: self.workspace.redo("adapt")
         )
         self.add_row("Method", self.methods, self.unfold, self.run, stretch=self.methods)
-        self.form = None
+        self.form: Container | None = None
         self._form_method = ""
         self._form_position = self.column.count()
-        self.plot = Plot(self.plugin.canvas.viewer, "Step", "Loss")
-        self.column.addWidget(self.plot, stretch=100)
+        self.recoloured = QCheckBox("Show the tissue recoloured", toolTip="As this method hands it to the model")
+        self.recoloured.clicked.connect(lambda checked: self.workspace.show(recoloured=checked))
+        self.column.addWidget(self.recoloured)
+        self.findings = Findings(self.plugin.canvas.viewer, self.workspace)
+        self.column.addWidget(self.findings, stretch=100)
+        self.undo = button("Undo", "Drop this adaptation, and go back to the one before", self._undo)
+        self.spread = button("Apply to whole slide", "Map all tissue with this adapted model", self._apply_to_slide)
+        self.save = button("Save model…", "Save this adapted model as a model folder", self._browse_save)
+        self.outlets = row(self.undo, self.spread, self.save)
+        self.column.addWidget(self.outlets)
         self.column.addStretch(1)
-        self._plotted: tuple[float, ...] = ()
-        self.workspace.progressed.connect(self._draw_losses)
 
     def refresh(self) -> None:
         result = self.state.result
@@ -57,6 +65,9 @@ class AdaptDock(Dock):
             changes = "Not adapted." if result.report.declined else describe_changes(result.before, result.after)
             self.headline.setText(verdict + changes)
             self.detail.setText(f"{result.report.method}: {result.report.summary}")
+        elif result and result.was_adapted and "adapt" not in result.errors:
+            self.headline.setText("Undone: the map is unadapted.")
+            self.detail.setText("")
         else:
             self.headline.setText(self.placeholder("adapt", "to adapt the model to that tissue"))
             self.detail.setText("")
@@ -71,7 +82,14 @@ class AdaptDock(Dock):
             widget.setEnabled(self.state.model is not None)
         if self.state.model:
             self._show_method()
-        self._draw_losses()
+        attempt = result.attempt if result else None
+        self.recoloured.setVisible(attempt is not None and attempt.colour is not None)
+        self.recoloured.setChecked(self.state.display.recoloured)
+        self.findings.setVisible(result is not None)
+        self.findings.refresh()
+        self.outlets.setVisible(attempt is not None)
+        for widget in (self.spread, self.save):
+            widget.setEnabled(attempt is not None and not attempt.report.declined)
 
     def _show_method(self) -> None:
         from napari_ttt.adaptation.methods import METHODS
@@ -100,13 +118,18 @@ class AdaptDock(Dock):
             else:
                 self.workspace.changed.emit()
 
-    def _draw_losses(self) -> None:
-        job, result = self.workspace.jobs.running.get("region"), self.state.result
-        losses = tuple(job.losses) if job and job.losses else result.report.losses if result and result.report else ()
-        self.plot.setVisible(bool(losses))
-        if losses != self._plotted:
-            self._plotted = losses
-            self.plot.reset()
-            self.plot.add_curve(None, np.array(losses), pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=4)
-            steps = range(0, len(losses), max(1, len(losses) // 6))
-            self.plot.getAxis("bottom").setTicks([[(step, str(step)) for step in steps]])
+    def _undo(self) -> None:
+        if result := self.state.result:
+            result.undo()
+            result.errors.pop("adapt", None)
+            self.workspace.changed.emit()
+
+    def _apply_to_slide(self) -> None:
+        if self.state.result and (attempt := self.state.result.attempt):
+            self.workspace.select_all(attempt.recipe)
+
+    def _browse_save(self) -> None:
+        if self.state.result and (attempt := self.state.result.attempt):
+            suggestion = f"adapted-{attempt.report.method}"
+            if folder := QFileDialog.getSaveFileName(self, "Name the new model folder", suggestion)[0]:
+                self.workspace.save_model(attempt.recipe, Path(folder))

@@ -17,7 +17,7 @@ class Plot(pyqtgraph.PlotWidget):
         self._viewer, self._labels = viewer, {"bottom": x_label, "left": y_label}
         self.setMouseEnabled(x=False, y=False)
         self.hideButtons()
-        self.setMinimumHeight(130)
+        self.setMinimumHeight(110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.legend = pyqtgraph.LegendItem(colCount=3, verSpacing=-8, labelTextSize="8pt", frame=False)
         self.legend.setParentItem(self.plotItem)

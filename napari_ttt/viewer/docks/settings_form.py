@@ -15,7 +15,7 @@ def settings_form(record: type[BaseModel], values: dict[str, Any]) -> Container:
 
 
 def _widget(name: str, field: FieldInfo, value: Any) -> Widget:
-    common = {"name": name, "tooltip": field.description}
+    common: dict[str, Any] = {"name": name, "tooltip": field.description}
     if get_origin(field.annotation) is Literal:
         return ComboBox(value=value, choices=get_args(field.annotation), **common)
     if field.annotation is int:

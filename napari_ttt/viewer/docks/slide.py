@@ -14,7 +14,6 @@ from qtpy.QtWidgets import (
 )
 
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
-from napari_ttt.slides.region import Region
 from napari_ttt.viewer.docks.base import Dock, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.legend import Legend
 from napari_ttt.viewer.painting import RAMP
@@ -114,7 +113,7 @@ class SlideDock(Dock):
         menu.addAction("Draw a rectangle", lambda: draw("add_rectangle"))
         menu.addAction("Draw freehand", lambda: draw("add_polygon_lasso"))
         menu.addAction("The visible area", lambda: self.workspace.select(self.plugin.canvas.visible_region()))
-        menu.addAction("All tissue", self._select_all)
+        menu.addAction("All tissue", lambda: self.workspace.select_all())
         sizes = menu.addMenu("Size of a Shift-click")
         for cells in _CLICK_SIZES:
             action = sizes.addAction(
@@ -125,10 +124,6 @@ class SlideDock(Dock):
                 lambda action=action, cells=cells: action.setChecked(cells == self.state.click_cells)
             )
         return menu
-
-    def _select_all(self) -> None:
-        if slide := self.state.slide:
-            self.workspace.select(Region.box(0, 0, slide.width, slide.height))
 
     def _model_sources(self) -> list[str]:
         return list(dict.fromkeys([*BUNDLED_MODELS, *self.state.models]))

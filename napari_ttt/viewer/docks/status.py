@@ -42,7 +42,7 @@ class StatusLine(QWidget):
         is_unfinished |= bool(state.result and missing_parts(state.result))
         self.button.setText("Resume" if is_unfinished and not running else "Cancel")
         self.button.setEnabled(bool(running) or is_unfinished)
-        job = running.get("model") or running.get("region") or running.get("map")
+        job = running.get("model") or running.get("region") or running.get("save") or running.get("map")
         if job is None:
             self._show("Stopped" if is_unfinished else "Ready", 0)
             return

@@ -1,0 +1,109 @@
+"""The changed patches. Marking their true classes measures what adapting gained."""
+
+from typing import Any
+
+import numpy as np
+from qtpy.QtCore import QSize
+from qtpy.QtGui import QIcon, QImage, QKeyEvent, QPixmap
+from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMenu
+
+from napari_ttt.evaluation.marks import MarkedGain, marked_gain
+from napari_ttt.viewer.docks.base import as_tooltip
+from napari_ttt.viewer.painting import class_colours
+from napari_ttt.viewer.state import Analysis, Attempt, RegionResult
+from napari_ttt.viewer.work import THUMBNAIL_PX
+from napari_ttt.viewer.workspace import Workspace
+
+_OUTCOME_NAMES = {1: "fixed", -1: "broken", 0: "still wrong"}
+_STRIPE_PX = 7
+
+
+class Gallery(QListWidget):
+    def __init__(self, workspace: Workspace) -> None:
+        super().__init__()
+        self._workspace, self._state = workspace, workspace.state
+        self._attempt: Attempt | None = None
+        self.setViewMode(QListWidget.ViewMode.IconMode)
+        self.setMovement(QListWidget.Movement.Static)
+        self.setResizeMode(QListWidget.ResizeMode.Adjust)
+        self.setIconSize(QSize(THUMBNAIL_PX, THUMBNAIL_PX))
+        self.setGridSize(QSize(THUMBNAIL_PX + 6, THUMBNAIL_PX + self.fontMetrics().height() + 4))
+        self.setStyleSheet("font-size: 8pt")
+        # Not currentRowChanged, which also fires when the list merely gains the focus.
+        self.itemSelectionChanged.connect(self._visit)
+
+    def refresh(self) -> None:
+        analysis, result = self._state.analysis, self._state.result
+        attempt = result.attempt if result else None
+        if attempt is not self._attempt:
+            self._attempt = None
+            self.clear()
+            if result and attempt:
+                self._fill(result, attempt)
+            self._attempt = attempt
+        if analysis and result and attempt:
+            outcomes = _outcomes(analysis, result, attempt)
+            for row in range(self.count()):
+                outcome = outcomes.get(attempt.changed[row])
+                self.item(row).setText("?" if outcome is None else _OUTCOME_NAMES[outcome])
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        analysis, number = self._state.analysis, event.text()
+        if analysis and number.isdecimal():
+            if int(number) <= len(analysis.model.classes):
+                self._mark(int(number) - 1 if int(number) else None)
+        else:
+            super().keyPressEvent(event)
+        event.accept()  # napari would take a stray digit or Delete as meant for the selected layer
+
+    def contextMenuEvent(self, event: Any) -> None:
+        if self._state.analysis and self.itemAt(event.pos()):
+            menu = QMenu(self)
+            for label, name in enumerate(self._state.analysis.model.classes):
+                menu.addAction(f"{label + 1}: {name.replace('&', '&&')}", lambda label=label: self._mark(label))
+            menu.addAction("0: no mark", lambda: self._mark(None))
+            menu.popup(event.globalPos())
+
+    def _fill(self, result: RegionResult, attempt: Attempt) -> None:
+        classes, before, after = result.before.classes, result.before.labels, attempt.after.labels
+        colours, half = class_colours(len(classes)), THUMBNAIL_PX // 2
+        for index, picture in zip(attempt.changed, attempt.thumbnails.copy(), strict=False):
+            picture[-_STRIPE_PX:, :half], picture[-_STRIPE_PX:, half:] = colours[before[index]], colours[after[index]]
+            image = QImage(picture.tobytes(), THUMBNAIL_PX, THUMBNAIL_PX, 3 * THUMBNAIL_PX, QImage.Format.Format_RGB888)
+            item = QListWidgetItem(QIcon(QPixmap.fromImage(image)), "?", self)
+            item.setToolTip(as_tooltip(f"{classes[before[index]]} → {classes[after[index]]}"))
+
+    def _visit(self) -> None:
+        if self._attempt and self.selectedItems():
+            self._workspace.visit(int(self._attempt.changed[self.row(self.selectedItems()[0])]))
+
+    def _mark(self, label: int | None) -> None:
+        analysis, result = self._state.analysis, self._state.result
+        if not (analysis and result and self._attempt and self.selectedItems()):
+            return
+        row = self.currentRow()
+        cell = result.cell_of(self._attempt.changed[row])
+        if label is None:
+            analysis.marks.pop(cell, None)
+        else:
+            analysis.marks[cell] = label
+            self.setCurrentRow(min(row + 1, self.count() - 1))
+        self._workspace.changed.emit()
+
+
+def measured_gain(analysis: Analysis, result: RegionResult, attempt: Attempt) -> tuple[int, MarkedGain | None]:
+    """How many of the changed patches are marked, and the gain that they show."""
+    outcomes = list(_outcomes(analysis, result, attempt).values())
+    if not outcomes:
+        return 0, None
+    return len(outcomes), marked_gain(np.array(outcomes), len(attempt.changed), len(result.before.patches))
+
+
+def _outcomes(analysis: Analysis, result: RegionResult, attempt: Attempt) -> dict[int, int]:
+    """By patch, for the marked ones in the gallery: 1 fixed, −1 broken, 0 wrong both times."""
+    outcomes = {}
+    for index in attempt.changed[: len(attempt.thumbnails)].tolist():
+        if (truth := analysis.marks.get(result.cell_of(index))) is not None:
+            before, after = (each.probabilities[index].argmax() for each in (result.before, attempt.after))
+            outcomes[index] = int(after == truth) - int(before == truth)
+    return outcomes
