@@ -24,7 +24,10 @@ def test_maps_are_at_parity_with_the_cpu(nest, name, precision):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_adapting_repeats_and_agrees_with_the_cpu(nest, lymph_node, method):
-    first, second, on_cpu = (ttt.adapt(nest, lymph_node, REGION, method, **where) for where in ({}, {}, ON_CPU))
+    settings = {"memo": {"views": 4}, "ttt++": {"steps": 2}}.get(method, {})
+    first, second, on_cpu = (
+        ttt.adapt(nest, lymph_node, REGION, method, **where, **settings) for where in ({}, {}, ON_CPU)
+    )
     assert same_weights(first.network, second.network)
     ours, expected = ttt.predict(nest, first, REGION), ttt.predict(nest, on_cpu, REGION, **ON_CPU)
     assert np.abs(ours.probabilities - expected.probabilities).max(1).mean() <= 0.01

@@ -11,6 +11,7 @@ from napari_ttt.inference.engine import Engine, engine_for, load_pixels
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.patches import select_patches
 from napari_ttt.inference.prediction import Prediction, describe_changes
+from napari_ttt.inference.rounding import round_keeping_sums
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
 
@@ -72,6 +73,14 @@ def test_rounding_never_decides_a_near_tie(nest, tiny, precision):
     expected = plain_probabilities(tiny, pixels)
     assert 0.3 < expected.argmax(1).mean() < 0.7
     np.testing.assert_allclose(probabilities, expected, atol=2e-6)
+
+
+def test_rounding_keeps_each_kernels_sum_better_than_plain_rounding(colorectal):
+    weight = colorectal.network.encoder.conv1.weight
+    ours, plain = (
+        (each.float() - weight).sum((2, 3)).abs().mean() for each in (round_keeping_sums(weight), weight.bfloat16())
+    )
+    assert ours < plain / 5
 
 
 def test_folding_removes_every_batch_norm_from_a_copy(colorectal):

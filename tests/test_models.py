@@ -35,7 +35,7 @@ def test_importing_and_opening_a_slide_needs_neither_torch_nor_qt(nest):
 def test_bundled_models_are_small_and_complete(name):
     model = ttt.load_model(name)
     assert sum(path.stat().st_size for path in BUNDLED_MODELS[name].iterdir()) < 12e6
-    assert set(model.profile.labels) == set(range(len(model.classes)))
+    assert set(model.profile.kinds // 3) == set(range(len(model.classes)))
     assert model.network.projection is not None
     assert "napari-ttt train" in (BUNDLED_MODELS[name] / "README.md").read_text(encoding="utf-8")
 

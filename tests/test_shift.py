@@ -38,10 +38,10 @@ def test_the_score_is_the_papers_dsm(nest, lymph_node, layer):
 def test_one_class_is_no_shift_but_an_offset_is():
     random = np.random.default_rng(0)
     labels = np.repeat([0, 1], 500)
-    source = Sample(random.normal(size=(1000, 32)) + 2 * labels[:, None], labels)
+    source = Sample({"stem": random.normal(size=(1000, 32)) + 2 * labels[:, None]}, 3 * labels)
 
     def verdict(offset):
-        region = Sample(random.normal(size=(32, 32)) + 2 + offset, np.ones(32, int))
+        region = Sample({"stem": random.normal(size=(32, 32)) + 2 + offset}, np.full(32, 3))
         return verdict_for(shift_ratio(source, np.zeros(1000), region, 32))
 
     assert (verdict(0), verdict(3)) == ("none", "strong")

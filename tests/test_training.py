@@ -61,9 +61,11 @@ def test_the_profile_describes_the_training_patches_only(listing, trained):
     model, data = ttt.load_model(trained), read_labelled(listing)
     seen = data.subset(~data.on_slides(["03"]))
     pixels = seen.patches.read(np.arange(len(seen)), torch.device("cpu"))
-    inputs = plain_activations(model, pixels, "layer1.1.bn2", before=True)[seen.labels == 1]
-    np.testing.assert_allclose(model.profile.class_means["layer1.1.bn2"][1], inputs.mean((0, 2, 3)), atol=1e-4)
-    np.testing.assert_allclose(model.profile.class_variances["layer1.1.bn2"][1], inputs.var((0, 2, 3)), atol=1e-4)
+    inputs = plain_activations(model, pixels, "layer1.1.bn2", before=True)
+    # The profile's kinds: each class as solid, partly blank and nearly blank patches.
+    inputs = inputs[(seen.labels == 1) & ((pixels >= 200).all(1).float().mean((1, 2)) < 0.35).numpy()]
+    np.testing.assert_allclose(model.profile.means["layer1.1.bn2"][3], inputs.mean((0, 2, 3)), atol=1e-4)
+    np.testing.assert_allclose(model.profile.variances["layer1.1.bn2"][3], inputs.var((0, 2, 3)), atol=1e-4)
     features = plain_activations(model, pixels, "layer1").mean((2, 3))
     np.testing.assert_allclose(model.profile.features["layer1"], features, atol=0.03)
 

@@ -34,7 +34,7 @@ def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
         assert legend.item(label, 0).text() == name
         for column, prediction in ((1, before), (2, after)):
             count = np.count_nonzero(prediction.labels == label)
-            expected = f"{count * 0.025**2:.4f} mm²  {count / 64:.0%}" if count else "–"
+            expected = f"{count * 0.025**2:.4f} ({count / 64:.0%})" if count else "–"
             assert legend.item(label, column).text() == expected
 
     window.dock.tabs.setCurrentIndex(1)
@@ -125,7 +125,7 @@ def test_settings_reach_the_method_and_its_loss_is_plotted(quick, lymph_node):
     expected = ttt.adapt(
         quick.state.slide, lymph_node, quick.state.result.region, "ttt-simclr", steps=3, step_size=0.002
     )
-    assert tuple(adapt.plot.listDataItems()[0].yData) == expected.report.losses
+    assert tuple(adapt.findings.plot.listDataItems()[0].yData) == expected.report.losses
 
 
 def test_drawn_shapes_select_and_drags_do_not(quick):
@@ -165,7 +165,7 @@ def test_export_writes_the_map_and_the_regions_and_replaces_nothing(quick, tmp_p
     for _ in range(2):
         quick.workspace.export(tmp_path / "out")
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["small", "small-2"]
-    saved = np.loadtxt(tmp_path / "out/small/region-1/adapted/predictions.csv", delimiter=",", skiprows=1)
+    saved = np.loadtxt(tmp_path / "out/small/region-1/adapted-1/predictions.csv", delimiter=",", skiprows=1)
     np.testing.assert_allclose(saved[:, 4:], quick.state.result.after.probabilities, atol=1e-6)
     assert len((tmp_path / "out/small/predictions.csv").read_text().splitlines()) == 91
 

@@ -1,0 +1,186 @@
+"""What every method promises, and `auto`."""
+
+import copy
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from support import assert_parity, same_weights, tiny_model, write_slide
+from torch import nn
+
+import napari_ttt as ttt
+from napari_ttt.adaptation.api import apply_method, configure
+from napari_ttt.adaptation.method import Target
+from napari_ttt.adaptation.methods import METHODS, auto
+from napari_ttt.cli import main
+from napari_ttt.inference.engine import engine_for, load_pixels
+from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.inference.patches import FilePatches, LoadedPatches
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.network import Network
+from napari_ttt.models.profile import Profile
+from napari_ttt.models.storage import save_model
+from napari_ttt.progress import silent
+from napari_ttt.sample_data import SAMPLE_SLIDES
+from napari_ttt.tasks.shifts import blur
+
+A, B = ttt.Region.box(300, 900, 124, 124), ttt.Region.box(900, 500, 186, 124)
+QUICK = {"memo": {"views": 4, "step_size": 0.01}, "ttt++": {"steps": 2}}
+
+
+def adapt(slide, model, region, method):
+    return ttt.adapt(slide, model, region, method, **QUICK.get(method, {}))
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path):
+    used, fresh = ttt.load_model("lymph-node"), ttt.load_model("lymph-node")
+    untouched = copy.deepcopy(used.network)
+    ttt.predict(nest, adapt(ttt.open_slide(SAMPLE_SLIDES["prostate"]), used, A, method), A)
+    torch.manual_seed(123)
+    after_a, alone = adapt(nest, used, B, method), adapt(nest, fresh, B, method)
+    expected = ttt.predict(nest, alone, B).probabilities
+    assert np.array_equal(ttt.predict(nest, after_a, B).probabilities, expected)
+    assert not np.array_equal(ttt.predict(nest, fresh, B).probabilities, expected)
+    assert same_weights(used.network, untouched)
+    save_model(alone, tmp_path / "saved", "")
+    assert np.array_equal(ttt.predict(nest, ttt.load_model(tmp_path / "saved"), B).probabilities, expected)
+
+
+@pytest.mark.parametrize("method", ["auto", "memo"])
+def test_shift_and_context_work_on_adapted_models(nest, lymph_node, method):
+    adapted, one = adapt(nest, lymph_node, B, method), ttt.Region.box(900, 500, 62, 62)
+    assert_parity(
+        ttt.ablate_context(nest, adapted, one, centre=90).probabilities[0],
+        ttt.predict(nest, adapted, one).probabilities,
+    )
+    assert ttt.measure_shift(nest, adapted, B).features.shape == (6, 256)
+
+
+@pytest.mark.parametrize("method", ["ttt-simclr", "tent", "ttt++", "adabn", "auto"])
+def test_memory_does_not_grow_with_the_region(nest, lymph_node, method, monkeypatch):
+    batches, encode = [], Network.encode
+    monkeypatch.setattr(Network, "encode", lambda self, pixels: batches.append(len(pixels)) or encode(self, pixels))
+    settings = {"steps": 1, "batch_size": 8} if "steps" in METHODS[method].model_fields else {}
+    ttt.adapt(nest, lymph_node, None, method, stride=4, **settings)  # 27,000 patches
+    assert max(batches) <= (16 if settings else 128)
+
+
+def without_batch_norm():
+    model = tiny_model()
+    for name in model.network.batch_norms():
+        model.network.encoder.set_submodule(name, nn.GroupNorm(8, 64))
+    return model
+
+
+@pytest.mark.parametrize(
+    ("method", "message"),
+    [
+        ("adabn", "batch-norm layers and tiny has none"),
+        ("tent", "batch-norm layers and tiny has none"),
+        ("ttt-simclr", "SimCLR head.*--task simclr"),
+        ("ttt++", "SimCLR head.*--task simclr"),
+        *((name, "needs a profile.*napari-ttt train") for name in ("histogram", "reinhard", "macenko")),
+    ],
+)
+def test_a_method_that_cannot_apply_says_why_and_what_to_do(nest, method, message):
+    with pytest.raises(ttt.Error, match=message):
+        ttt.adapt(nest, without_batch_norm(), None, method)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"method": "magic"}, "no method 'magic': choose from auto"),
+        ({"method": "tent", "steps": 0}, "steps: Input should be greater"),
+        ({"method": "ttt-simclr", "steps": 30, "step_size": 1, "anchor": 1e6, "batch_size": 4}, "diverged.*step size"),
+        ({"seed": -1}, "seed"),
+    ],
+)
+def test_bad_settings_are_explained(nest, lymph_node, keywords, message):
+    with pytest.raises(ttt.Error, match=message):
+        ttt.predict(nest, ttt.adapt(nest, lymph_node, B, **keywords), B)
+
+
+def test_one_model_for_a_lab_ignores_the_order_and_names_of_slides(tmp_path):
+    slides = [str(SAMPLE_SLIDES[name]) for name in ("hgsc-nest", "hgsc-stroma")]
+    renamed = str(shutil.copy(slides[0], tmp_path / "zebra.tiff"))
+    for name, given in (("one", slides), ("two", [slides[1], renamed]), ("three", slides[:1])):
+        assert main(["adapt", *given, "--model", "lymph-node", "--out", str(tmp_path / name)]) == 0
+    one, two, three = (ttt.load_model(tmp_path / name).fingerprint for name in ("one", "two", "three"))
+    assert one == two != three
+    assert "zebra" not in (tmp_path / "two/README.md").read_text(encoding="utf-8")
+
+
+def test_auto_gives_every_click_on_a_slide_the_same_model(nest, lymph_node):
+    assert ttt.adapt(nest, lymph_node, A).fingerprint == ttt.adapt(nest, lymph_node, B).fingerprint
+
+
+def test_auto_declines_where_the_evidence_is_thin(nest, lymph_node, tmp_path):
+    small = ttt.open_slide(write_slide(tmp_path / "small.tiff", nest.read(0, 0, 500, 500)))
+    for slide, model, reason in [
+        (small, lymph_node, "too little tissue"),
+        (nest, replace(lymph_node, profile=None), "Without a profile"),
+        (nest, ttt.adapt(nest, lymph_node), "already adapted"),
+    ]:
+        adapted = ttt.adapt(slide, model)
+        assert adapted.report.declined
+        assert reason in str(adapted.report)
+        assert adapted.network is model.network
+
+
+def test_class_matching_by_hand():
+    means, variances = np.array([[0.0, 4.0], [2.0, 0.0]]), np.array([[1.0, 4.0], [1.0, 1.0]])
+    profile = Profile({"bn": means}, {"bn": variances}, *[None] * 5)
+    source = torch.tensor([1.0, 2.0]), torch.tensor([2.0, 6.5])
+
+    def matched(mean, variance):
+        return auto.match_classes(
+            profile, np.array([1.0, 0]), 0.7, "bn", (torch.tensor(mean), torch.tensor(variance)), source
+        )
+
+    # Unshifted tissue of the first class alone changes nothing.
+    torch.testing.assert_close(matched([0.0, 4.0], [1.0, 4.0]), source, atol=1e-3, rtol=0)
+    # Moved away from the other class, and with twice the spread in channel 1: a = 2, so 5 + 2·(2 − 4) = 1.
+    mean, variance = matched([-1.0, 5.0], [1.0, 16.0])
+    torch.testing.assert_close(mean, torch.tensor([1 + 0.7 * (0 - 1), 2 + 0.7 * (1 - 2)]), atol=1e-3, rtol=0)
+    torch.testing.assert_close(variance, torch.tensor([2, 6.5 * 4**0.7]), atol=1e-2, rtol=0)
+
+
+def test_the_statistics_outvote_a_wrong_prediction():
+    classes = np.array([[1.0, 0, 0], [0, 1, 0]])
+    # Least squares by hand: minimise 2·(1 − q)² + 0.04·2·q² over the first class's share q.
+    assert auto.explaining_mix(classes, classes[0], np.array([0, 1.0]))[0] == pytest.approx(1 / 1.04, abs=1e-3)
+
+
+def test_a_large_stain_change_is_undone_and_a_small_one_is_left():
+    expected = np.full(3, 0.6)
+    np.testing.assert_allclose(auto.stain_gains(expected / 4, expected), 4, rtol=0.03)
+    np.testing.assert_allclose(auto.stain_gains(expected / 1.05, expected), 1, rtol=0.005)
+
+
+def accuracy_before_and_after(model, seen, scored, labels):
+    runtime = choose_runtime()
+    adapted = apply_method(configure("auto", {}), Target(model, [seen], runtime, 0, silent))
+    maps = (engine_for(each.network, runtime).classify(scored).probabilities for each in (model, adapted))
+    return [np.mean(probabilities.argmax(1) == labels) for probabilities in maps]
+
+
+def test_auto_helps_shifted_slides_of_one_class_and_leaves_unshifted_ones(data, lymph_node):
+    pink, gains = read_labelled(data / "pcam/pink/valid"), []
+    for label in (0, 1):
+        pixels = load_pixels(pink.subset(np.flatnonzero(pink.labels == label)[:200]).patches, torch.device("cpu"))
+        clean, blurred = LoadedPatches(pixels), LoadedPatches(blur(pixels, 1, None))
+        assert np.diff(accuracy_before_and_after(lymph_node, clean, clean, label)) == 0
+        gains.append(np.diff(accuracy_before_and_after(lymph_node, blurred, blurred, label)))
+    assert np.mean(gains) > 0.1
+
+
+def test_auto_does_not_take_fat_for_a_pale_stain(data, lymph_node):
+    pink, other = (read_labelled(data / f"pcam/{stain}/valid") for stain in ("pink", "other"))
+    fatty = FilePatches([*pink.patches.paths[::50], *other.patches.paths[:96]])
+    tumour = pink.subset(np.flatnonzero(pink.labels == 1)[:300])
+    before, after = accuracy_before_and_after(lymph_node, fatty, tumour.patches, 1)
+    assert after >= before - 0.05

@@ -1,0 +1,166 @@
+import csv
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from scipy import ndimage, stats
+from support import plain_probabilities
+
+import napari_ttt as ttt
+from napari_ttt.cli import main
+from napari_ttt.evaluation.assembly import AssembledRegion, assemble
+from napari_ttt.evaluation.marks import marked_gain
+from napari_ttt.evaluation.scores import score_cells, weighted_metrics
+from napari_ttt.evaluation.trials import Cell, Trial
+from napari_ttt.inference.labelled import LabelledPatches, read_labelled
+from napari_ttt.inference.patches import FilePatches
+from napari_ttt.tasks.shifts import SIMULATED_SHIFTS, blur, noise
+from napari_ttt.training.split import take_half
+
+
+def made_up(counts, slides=("",)):
+    labels = np.tile(np.repeat(range(len(counts)), counts), len(slides))
+    names = np.repeat(slides, sum(counts))
+    return LabelledPatches(
+        FilePatches(range(len(labels))), 8, tuple("abcd"[: len(counts)]), labels, names, np.full(len(labels), "")
+    )
+
+
+@given(st.lists(st.integers(1, 400), min_size=2, max_size=4), st.integers(0, 9))
+def test_assembled_regions_are_what_they_claim(counts, seed):
+    data = made_up(counts, slides=("1", "2"))
+    for slide in assemble(data, (16, 64, 256), 1, seed):
+        assert len(set(data.slides[slide.patches])) == 1
+        for region in slide.regions:
+            size, found = len(region.patches), np.bincount(data.labels[region.patches], minlength=len(counts))
+            assert len(set(region.patches) & set(slide.patches)) == size in (16, 64, 256)
+            if region.mix == "balanced":
+                assert np.ptp(found[found > 0]) <= 1 < np.count_nonzero(found)
+            else:
+                assert size - found[region.dominant] == (0 if region.mix == "one-class" else {64: 3, 256: 13}[size])
+            if slide.kind == "skewed":
+                assert np.mean(data.labels[slide.patches] == region.dominant) >= 0.94
+
+
+def test_plentiful_data_fill_every_cell_and_halves_do_not_overlap():
+    data = made_up([900, 900])
+    tune, report = (take_half(data, half) for half in ("tune", "report"))
+    assert sorted([*tune.patches.paths, *report.patches.paths]) == list(range(1800))
+    cells = {
+        (slide.kind, each.mix, len(each.patches))
+        for slide in assemble(report, (16, 64, 256), 1, 0)
+        for each in slide.regions
+    }
+    assert len(cells) == 3 + 2 * 3 + 2 * 2
+
+
+@given(st.integers(0, 99))
+def test_weighted_metrics_equal_plain_ones_on_repeated_rows(seed):
+    random = np.random.default_rng(seed)
+    labels, tumour, copies = np.arange(30) % 2, random.integers(1, 10, 30) / 10.5, random.integers(1, 4, 30)
+    found = weighted_metrics(copies[None].astype(float), labels, np.c_[1 - tumour, tumour], labels == 1)
+    labels, tumour = labels.repeat(copies), tumour.repeat(copies)
+    positives, negatives = tumour[labels == 1], tumour[labels == 0]
+    expected = {
+        "accuracy": np.mean((tumour > 0.5) == labels),
+        "sensitivity": np.mean(positives > 0.5),
+        "minority_recall": np.mean(positives > 0.5),
+        "specificity": np.mean(negatives < 0.5),
+        "auroc": stats.mannwhitneyu(positives, negatives).statistic / len(positives) / len(negatives),
+        "loss": -stats.bernoulli.logpmf(labels, tumour).mean(),
+    }
+    assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)
+
+
+def trial(number, dominant, patches, right_before, right_after):
+    labels = np.full(len(patches), dominant)
+    maps = (np.eye(2)[np.where(right, labels, 1 - labels)] for right in (right_before, right_after))
+    region = AssembledRegion("one-class", dominant, patches)
+    return Trial(Cell("d", "none", "one-class", "skewed", len(patches)), number, region, labels, *maps, "")
+
+
+def test_dominant_classes_count_equally():
+    patches, wrong, right = np.arange(10), np.zeros(10, bool), np.ones(10, bool)
+    trials = [trial(n, 0, patches, wrong, right) for n in range(3)] + [trial(3, 1, patches + 10, right, right)]
+    (scores,) = score_cells(trials).values()
+    assert scores["accuracy"].gain == pytest.approx(0.5)
+
+
+def test_the_interval_is_paired_and_reused_patches_do_not_narrow_it():
+    before = np.arange(400) % 2 == 0
+    after = before | (np.arange(400) % 10 == 1)
+    half_width = 1.96 * stats.sem(after.astype(int) - before)
+    for repeats in (1, 8):
+        (scores,) = score_cells([trial(n, 0, np.arange(400), before, after) for n in range(repeats)]).values()
+        assert scores["accuracy"].interval == pytest.approx((0.1 - half_width, 0.1 + half_width), abs=0.007)
+
+
+def test_marks_give_the_exact_gain_when_complete_and_cover_it_before():
+    outcomes = np.repeat([1, -1, 0], [24, 10, 6])
+    assert marked_gain(outcomes, 40, 200) == pytest.approx((0.07, 0.07, 0.07))
+    random = np.random.default_rng(0)
+    intervals = [marked_gain(random.permutation(outcomes)[:12], 40, 200) for _ in range(200)]
+    assert 0.9 <= np.mean([low <= 0.07 <= high for _, low, high in intervals]) < 1
+
+
+@pytest.mark.parametrize("name", SIMULATED_SHIFTS)
+def test_simulated_shifts_grow_from_nothing(nest, name):
+    pixels = torch.from_numpy(nest.read(300, 300, 96, 96)).permute(2, 0, 1)[None]
+    shifted = (SIMULATED_SHIFTS[name](pixels, severity, np.random.default_rng(0)) for severity in (0, 0.5, 1))
+    none, half, full = ((each.float() - pixels).abs().mean() for each in shifted)
+    assert 0 == none < half < full
+
+
+def test_blur_and_noise_have_the_stated_sizes(nest):
+    image = nest.read(300, 300, 96, 96).transpose(2, 0, 1)
+    expected = ndimage.gaussian_filter(image.astype(float), (0, 1, 1), mode="mirror", truncate=3)
+    np.testing.assert_allclose(blur(torch.tensor(image)[None], 1, None)[0], expected, atol=0.51)
+    grey = torch.full((4, 3, 96, 96), 128, dtype=torch.uint8)
+    assert noise(grey, 1, np.random.default_rng(0)).float().std() == pytest.approx(20, rel=0.02)
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory, nest):
+    root = tmp_path_factory.mktemp("labelled")
+    for (name, top), row, column in itertools.product((("Normal", 1100), ("Tumour", 500)), range(2), range(4)):
+        (root / name).mkdir(exist_ok=True)
+        image = Image.fromarray(nest.read(300 + 150 * column, top + 150 * row, 192, 192))
+        image.reduce(2).save(root / name / f"{row}{column}.png")
+    return root
+
+
+def test_evaluate_writes_tables_and_plots_that_match_a_plain_count(folders, lymph_node, tmp_path, capsys):
+    options = ["--methods", "auto", "adabn:scope=slide", "--step-sizes", "1e-3", "--sizes", "8", "--repeats", "1"]
+    assert main(["evaluate", str(folders), "--model", "lymph-node", "--out", str(tmp_path / "out"), *options]) == 0
+    assert "adabn:scope=slide" in capsys.readouterr().out
+    assert {path.name for path in (tmp_path / "out").iterdir()} == {
+        "cells.csv",
+        "gains.png",
+        "step-sizes.png",
+        "run.json",
+    }
+    with (tmp_path / "out/cells.csv").open() as file:
+        rows = {(row["method"], row["mix"], row["slide"]): row for row in csv.DictReader(file)}
+    data = read_labelled(folders)
+    pixels = data.patches.read(np.arange(16), torch.device("cpu"))
+    # The two one-class regions together are the whole mixed slide.
+    row, network = rows["adabn:scope=slide", "one-class", "mixed"], ttt.load_model("lymph-node").network.train()
+    assert float(row["accuracy_before"]) == np.mean(plain_probabilities(lymph_node, pixels).argmax(1) == data.labels)
+    assert float(row["accuracy_after"]) == np.mean(network(pixels).argmax(1).numpy() == data.labels)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--model", "colorectal"], "class 'Normal', which is not one of"),
+        (["--model", "lymph-node", "--sizes", "64"], "too few"),
+        (["--model", "lymph-node", "--methods", "adabn:prior"], "cannot be read"),
+    ],
+)
+def test_evaluate_explains_what_it_cannot_do(folders, tmp_path, capsys, options, message):
+    assert main(["evaluate", str(folders), "--out", str(tmp_path / "out"), *options]) == 1
+    assert message in capsys.readouterr().err

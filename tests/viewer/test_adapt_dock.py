@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from qtpy.QtCore import Qt
+
+import napari_ttt as ttt
+from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.viewer.state import Comparison
+
+
+@pytest.fixture
+def clicked(quick):
+    quick.choose(quick.dock.adapt.methods, "adabn")
+    quick.shift_click(380, 350)
+    quick.wait()
+    return quick
+
+
+def rows(table):
+    return [
+        [table.item(row, column).text() for column in range(table.columnCount())] for row in range(table.rowCount())
+    ]
+
+
+def test_marking_the_changed_patches_measures_the_gain(clicked):
+    result, findings = clicked.state.result, clicked.dock.adapt.findings
+    gallery, before, after = findings.gallery, result.before.labels, result.after.labels
+    changed = np.count_nonzero(before != after)
+    assert gallery.count() == changed > 1
+    to_normal = np.count_nonzero(before > after)
+    assert (["tumour", "normal", str(to_normal)] in rows(findings.changes)) == (to_normal > 0)
+    assert sum(int(row[2]) for row in rows(findings.changes)) == changed
+
+    first = gallery.visualItemRect(gallery.item(0)).center()
+    clicked.qtbot.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=first)
+    x, y, side, _ = result.before.boxes[result.attempt.changed[0]]
+    np.testing.assert_allclose(clicked.viewer.scene.camera.center[1:], (np.array([y, x]) + side / 2) * 0.5)
+    clicked.qtbot.keyClicks(gallery, "1")
+    assert findings.gain.text().startswith(f"1 of {changed} marked")
+    assert "95%" in findings.gain.text()
+    clicked.qtbot.keyClicks(gallery, "1" * (changed - 1))
+    gain = 100 * (np.mean(after == 0) - np.mean(before == 0))
+    assert findings.gain.text() == f"{changed} of {changed} marked: accuracy {gain:+.1f} points."
+
+
+def test_methods_are_compared_on_one_region_and_undone(clicked):
+    adapt, result = clicked.dock.adapt, clicked.state.result
+    first, text = result.attempt, clicked.viewer.canvas.overlays.text
+    clicked.choose(adapt.methods, "reinhard")
+    clicked.wait()
+    assert [row[:2] for row in rows(adapt.findings.attempts)] == [
+        ["adabn", str(len(first.changed))],
+        ["reinhard", str(len(result.attempt.changed))],
+    ]
+    assert "adapted (reinhard)" in text.text
+    clicked.press(adapt.undo)
+    assert result.attempt is first
+    assert "adapted (adabn)" in text.text
+    clicked.press(adapt.undo)
+    clicked.workspace.recall(result)
+    clicked.wait()
+    assert (result.after, text.text) == (None, "Unadapted")
+
+
+def test_every_method_has_a_form_that_gives_its_defaults(quick):
+    for name, method in METHODS.items():
+        quick.choose(quick.dock.adapt.methods, name)
+        assert method(**quick.dock.adapt.form.asdict()) == method()
+
+
+def test_a_regions_adaptation_is_applied_to_the_slide_and_saved(clicked, lymph_node, tmp_path):
+    slide, recipe = clicked.state.slide, clicked.state.result.attempt.recipe
+    expected = ttt.adapt(slide, lymph_node, clicked.state.result.region, "adabn")
+    clicked.press(clicked.dock.adapt.spread)
+    clicked.wait()
+    assert np.array_equal(clicked.state.result.after.probabilities, ttt.predict(slide, expected).probabilities)
+    clicked.workspace.save_model(recipe, tmp_path / "mine")
+    clicked.wait()
+    assert ttt.load_model(tmp_path / "mine").fingerprint == expected.fingerprint
+
+
+def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
+    adapt, layers = clicked.dock.adapt, clicked.viewer.layers
+    clicked.choose(adapt.methods, "macenko")
+    clicked.wait()
+    adapt.recoloured.click()
+    expected = clicked.state.result.attempt.colour.recolour(clicked.state.slide.read(0, 0, 64, 64))
+    assert np.abs(expected.astype(int) - layers["small"].data[:64, :64]).mean() > 5
+    np.testing.assert_allclose(layers["recoloured"].data[:64, :64], expected, atol=1)
+    assert "tissue recoloured" in clicked.viewer.canvas.overlays.text.text
+    clicked.press(adapt.comparisons[Comparison.SIDE_BY_SIDE])
+    assert (layers["recoloured"].visible, layers["recoloured, right"].visible) == (False, True)
+    clicked.press(adapt.comparisons[Comparison.UNADAPTED])
+    assert [layer.name for layer in layers] == ["small", "map", "region"]
