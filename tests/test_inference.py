@@ -149,7 +149,7 @@ def test_raising_from_progress_cancels(nest, tiny):
         raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        ttt.predict(nest, tiny, stride=4, progress=stop)
+        ttt.predict(nest, tiny, stride=2, progress=stop)
     assert len(steps) == 1
     assert steps[0].done < steps[0].total
 

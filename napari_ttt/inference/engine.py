@@ -30,6 +30,7 @@ _NEAR_TIE = {"bf16": 0.1, "fp16": 0.03}
 _CPU_BATCH_PIXELS = 200_000
 _GPU_BATCH_PIXELS = 13_000_000
 _CPU_CHUNK_PATCHES = 64
+_GPU_CHUNK_PATCHES = 1024
 _gpu_turn = threading.Lock()
 
 
@@ -50,7 +51,7 @@ class Engine:
         self.runtime = runtime
         on_cpu = runtime.device.type == "cpu"
         self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
-        self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else self.batch_size
+        self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else min(self.batch_size, _GPU_CHUNK_PATCHES)
         # Workers read side by side but use a GPU in turn, which bounds its memory.
         self._turn: AbstractContextManager = nullcontext() if on_cpu else _gpu_turn
         self._patch_step = network.patch_step

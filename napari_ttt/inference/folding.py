@@ -12,7 +12,7 @@ from napari_ttt.models.network import Network
 @torch.no_grad()
 def fold_batch_norms(network: Network) -> Network:
     """A copy that computes the same function with fewer layers."""
-    folded = copy.deepcopy(network)
+    folded = copy.deepcopy(network).cpu()
     probe = 255 * torch.rand(1, 3, network.input_pixels, network.input_pixels, generator=torch.Generator())
     names = {module: name for name, module in folded.encoder.named_modules()}
     # Pairs are found by watching one pass. torch.fx would patch nn.Module for every thread while it traced.

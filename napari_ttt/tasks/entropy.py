@@ -1,7 +1,6 @@
 """Entropy losses, and MEMO's step on a single patch."""
 
 import copy
-import zlib
 
 import numpy as np
 import torch
@@ -23,8 +22,8 @@ def marginal_entropy(logits: Tensor) -> Tensor:
 
 
 def views_of(patch: Tensor, step: PatchStep) -> Tensor:
-    """Seeded by the patch's own pixels, so they do not depend on which patches came before."""
-    random = np.random.default_rng([step.seed, zlib.crc32(patch.cpu().numpy().tobytes())])
+    """Every patch gets the same draws, so they do not depend on which patches came before."""
+    random = np.random.default_rng(step.seed)
     return strong(patch.float().repeat(step.views, 1, 1, 1), random)
 
 

@@ -17,7 +17,7 @@ from napari_ttt.viewer.workspace import Workspace
 
 _LEFT = ("slide", "recoloured", "map", "region")
 _RIGHT = tuple(f"{role}, right" for role in _LEFT)
-_MAP_OPACITY = 0.45
+_MAP_OPACITY = 0.55
 
 
 class Canvas(QObject):

@@ -18,7 +18,7 @@ _PALETTE = ("56b4e9", "e69f00", "000000", "ffffff", "0072b2", "f0e442", "009e73"
 _LAST_CLASS = "d55e00"  # usually the class of interest, such as tumour
 RAMP = ("00204d", "009e73", "ffea46")  # probability 0, 0.5 and 1
 _FAINT_ALPHA = 90
-OUTLINE_COLOUR, CURTAIN_COLOUR, FOCUS_COLOUR = "#ffffff", "#00ffff", "#ffff00"
+OUTLINE_COLOUR, CURTAIN_COLOUR, FOCUS_COLOUR = "#ffffff", "#00ffff", "#00ffff"
 
 
 def class_colours(count: int) -> np.ndarray:
@@ -141,15 +141,12 @@ def readout(analysis: Analysis, display: Display, x: float, y: float) -> list[st
             rows["Adapted"] = result.after.probabilities[index]
     elif class_map and min(cell) >= 0 and np.less(cell, class_map.labels.shape).all() and class_map.labels[cell] >= 0:
         rows["This patch"] = class_map.probabilities[cell]
-    classes, extra = (
-        analysis.model.classes,
-        [] if display.probability_of is None else [display.probability_of],
-    )
-    return [
-        f"{name}: "
-        + ", ".join(f"{classes[k]} {values[k]:.0%}" for k in dict.fromkeys([*np.argsort(-values)[:3], *extra]))
-        for name, values in rows.items()
-    ]
+    lines, classes = [], analysis.model.classes
+    for name, values in rows.items():
+        shown = [label for label in np.argsort(-values)[:3] if values[label] >= 0.01]
+        shown += [] if display.probability_of in (None, *shown) else [display.probability_of]
+        lines.append(f"{name}: {', '.join(f'{classes[label]} {values[label]:.0%}' for label in shown)}")
+    return lines
 
 
 def _colour(labels: np.ndarray, probabilities: np.ndarray, display: Display) -> np.ndarray:

@@ -39,7 +39,7 @@ def test_marking_the_changed_patches_measures_the_gain(clicked):
     assert "95%" in findings.gain.text()
     clicked.qtbot.keyClicks(gallery, "1" * (changed - 1))
     gain = 100 * (np.mean(after == 0) - np.mean(before == 0))
-    assert findings.gain.text() == f"{changed} of {changed} marked: accuracy {gain:+.1f} points."
+    assert findings.gain.text() == f"{changed} of {changed} marked. Points gained: {gain:+.1f}"
 
 
 def test_methods_are_compared_on_one_region_and_undone(clicked):
@@ -82,7 +82,7 @@ def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
     adapt, layers = clicked.dock.adapt, clicked.viewer.layers
     clicked.choose(adapt.methods, "macenko")
     clicked.wait()
-    adapt.recoloured.click()
+    adapt.findings.recoloured.click()
     expected = clicked.state.result.attempt.colour.recolour(clicked.state.slide.read(0, 0, 64, 64))
     assert np.abs(expected.astype(int) - layers["small"].data[:64, :64]).mean() > 5
     np.testing.assert_allclose(layers["recoloured"].data[:64, :64], expected, atol=1)

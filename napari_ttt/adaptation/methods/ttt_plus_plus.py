@@ -1,5 +1,6 @@
 """TTT++ (Liu et al. 2021)."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -29,6 +30,8 @@ class TTTPlusPlus(PooledMethod):
     def run(self, target: Target) -> Outcome:
         target.require_simclr_head(self.name)
         profile = target.model.require_profile(self.name)
+        # Dividing by the noise floor magnifies bf16's rounding past parity.
+        target = replace(target, runtime=replace(target.runtime, precision="fp32"))
         network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
         head = network.projection
         assert head is not None

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from magicgui.widgets import Container
-from qtpy.QtWidgets import QButtonGroup, QCheckBox, QFileDialog, QPushButton
+from qtpy.QtWidgets import QButtonGroup, QFileDialog, QPushButton
 
 from napari_ttt.viewer import painting
 from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
@@ -32,6 +32,7 @@ class AdaptDock(Dock):
             widget.clicked.connect(
                 lambda _=False, each=comparison: self.workspace.show(comparison=each, context_index=None)
             )
+            widget.setStyleSheet("QPushButton { padding: 4px 2px }")
             self._group.addButton(widget)
         self.add_row(*self.comparisons.values())
         self.methods = chooser("How to adapt", self._choose_method)
@@ -44,9 +45,6 @@ class AdaptDock(Dock):
         self.form: Container | None = None
         self._form_method = ""
         self._form_position = self.column.count()
-        self.recoloured = QCheckBox("Show the tissue recoloured", toolTip="As this method hands it to the model")
-        self.recoloured.clicked.connect(lambda checked: self.workspace.show(recoloured=checked))
-        self.column.addWidget(self.recoloured)
         self.findings = Findings(self.plugin.canvas.viewer, self.workspace)
         self.column.addWidget(self.findings, stretch=100)
         self.undo = button("Undo", "Drop this adaptation, and go back to the one before", self._undo)
@@ -83,8 +81,6 @@ class AdaptDock(Dock):
         if self.state.model:
             self._show_method()
         attempt = result.attempt if result else None
-        self.recoloured.setVisible(attempt is not None and attempt.colour is not None)
-        self.recoloured.setChecked(self.state.display.recoloured)
         self.findings.setVisible(result is not None)
         self.findings.refresh()
         self.outlets.setVisible(attempt is not None)

@@ -2,7 +2,7 @@
 
 import napari
 import numpy as np
-from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget, QVBoxLayout, QWidget
 
 from napari_ttt.evaluation.marks import MarkedGain
 from napari_ttt.viewer.docks.base import as_tooltip, sentence
@@ -17,6 +17,9 @@ class Findings(QTabWidget):
     def __init__(self, viewer: napari.Viewer, workspace: Workspace) -> None:
         super().__init__()
         self._workspace = workspace
+        self.recoloured = QCheckBox("recolour", toolTip="Show the tissue as this method hands it to the model")
+        self.recoloured.clicked.connect(lambda checked: workspace.show(recoloured=checked))
+        self.setCornerWidget(self.recoloured)
         self.gallery, self.gain = Gallery(workspace), sentence()
         self.gain.setToolTip(
             "Each patch's stripe shows its class before and after. Keys are the legend's numbers; 0 clears a mark.\n"
@@ -45,11 +48,10 @@ class Findings(QTabWidget):
         self._plotted: tuple[float, ...] = ()
         workspace.progressed.connect(self._draw_losses)
 
-    def sizeHint(self) -> object:
-        return self.minimumSizeHint()
-
     def refresh(self) -> None:
         analysis, result = self._workspace.state.analysis, self._workspace.state.result
+        self.recoloured.setEnabled(bool(result and result.attempt and result.attempt.colour))
+        self.recoloured.setChecked(self._workspace.state.display.recoloured)
         self.gallery.refresh()
         self._draw_losses()
         if not (analysis and result and result.attempt):
@@ -78,8 +80,6 @@ class Findings(QTabWidget):
             changed = "declined" if report.declined else f"{len(attempt.changed):,}"
             rows.append([", ".join([report.method, *unusual]), changed, _points(gain) if gain else "–"])
         self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
-        for column in (1, 2):
-            self.attempts.horizontalHeader().setSectionResizeMode(column, QHeaderView.ResizeMode.ResizeToContents)
         for row, attempt in enumerate(result.attempts):
             self.attempts.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {attempt.report.summary}"))
             if attempt is result.attempt:
@@ -112,7 +112,7 @@ class Findings(QTabWidget):
 def _gain_sentence(analysis: Analysis, result: RegionResult, attempt: Attempt) -> str:
     marked, gain = measured_gain(analysis, result, attempt)
     if gain:
-        return f"{marked} of {len(attempt.changed):,} marked: accuracy {_points(gain)} points."
+        return f"{marked} of {len(attempt.changed):,} marked. Points gained: {_points(gain)}"
     if len(attempt.changed) == 0:
         return "No patch changed, so the accuracy is the same."
     return "Did it help? Click a patch, press its true class's number."

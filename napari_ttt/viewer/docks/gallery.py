@@ -32,6 +32,9 @@ class Gallery(QListWidget):
         # Not currentRowChanged, which also fires when the list merely gains the focus.
         self.itemSelectionChanged.connect(self._visit)
 
+    def sizeHint(self) -> QSize:
+        return self.gridSize() + QSize(6, 6)
+
     def refresh(self) -> None:
         analysis, result = self._state.analysis, self._state.result
         attempt = result.attempt if result else None
@@ -52,9 +55,12 @@ class Gallery(QListWidget):
         if analysis and number.isdecimal():
             if int(number) <= len(analysis.model.classes):
                 self._mark(int(number) - 1 if int(number) else None)
+        elif event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace):  # napari would delete a layer
+            self._mark(None)
+        elif number.isalpha():
+            event.ignore()  # U and V still work on the canvas
         else:
             super().keyPressEvent(event)
-        event.accept()  # napari would take a stray digit or Delete as meant for the selected layer
 
     def contextMenuEvent(self, event: Any) -> None:
         if self._state.analysis and self.itemAt(event.pos()):
@@ -69,8 +75,11 @@ class Gallery(QListWidget):
         colours, half = class_colours(len(classes)), THUMBNAIL_PX // 2
         for index, picture in zip(attempt.changed, attempt.thumbnails.copy(), strict=False):
             picture[-_STRIPE_PX:, :half], picture[-_STRIPE_PX:, half:] = colours[before[index]], colours[after[index]]
-            image = QImage(picture.tobytes(), THUMBNAIL_PX, THUMBNAIL_PX, 3 * THUMBNAIL_PX, QImage.Format.Format_RGB888)
-            item = QListWidgetItem(QIcon(QPixmap.fromImage(image)), "?", self)
+            image = QImage(picture.data, THUMBNAIL_PX, THUMBNAIL_PX, 3 * THUMBNAIL_PX, QImage.Format.Format_RGB888)
+            icon = QIcon()
+            for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint the very patch being judged
+                icon.addPixmap(QPixmap.fromImage(image.copy()), mode)
+            item = QListWidgetItem(icon, "?", self)
             item.setToolTip(as_tooltip(f"{classes[before[index]]} → {classes[after[index]]}"))
 
     def _visit(self) -> None:

@@ -26,7 +26,7 @@ class Plot(pyqtgraph.PlotWidget):
         self._apply_theme()
 
     def sizeHint(self) -> QSize:
-        return QSize(300, 160)
+        return QSize(300, 110)
 
     def reset(self) -> None:
         self.plotItem.clear()

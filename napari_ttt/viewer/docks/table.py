@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from qtpy.QtCore import Qt
+from qtpy.QtCore import QSize, Qt
 from qtpy.QtWidgets import QAbstractItemView, QHeaderView, QTableWidget, QTableWidgetItem
 
 
@@ -12,10 +12,12 @@ class Table(QTableWidget):
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setStyleSheet("QHeaderView::section { padding: 0px 2px }")
-        self.horizontalHeader().setSectionResizeMode(QHeaderView.ResizeMode.Stretch)
+        self.setStyleSheet("QHeaderView::section { padding: 0px 5px }")
         self.verticalHeader().setMinimumSectionSize(1)
         self.verticalHeader().hide()
+
+    def sizeHint(self) -> QSize:
+        return QSize(200, 80)
 
     @property
     def line_px(self) -> int:
@@ -25,6 +27,9 @@ class Table(QTableWidget):
         """The columns after the first `text_columns` hold numbers, and line up on the right."""
         self.setColumnCount(len(header))
         self.setHorizontalHeaderLabels(header)
+        for column in range(len(header)):
+            mode = QHeaderView.ResizeMode.Stretch if column < text_columns else QHeaderView.ResizeMode.ResizeToContents
+            self.horizontalHeader().setSectionResizeMode(column, mode)
         self.setRowCount(len(rows))
         for row, texts in enumerate(rows):
             for column, text in enumerate(texts):
