@@ -122,6 +122,13 @@ def test_faults_end_in_one_line_and_no_model(listing, tmp_path, capsys, options,
     assert not list(tmp_path.iterdir())
 
 
+def test_a_misspelt_label_does_not_become_a_class(listing, tmp_path, capsys):
+    misspelt = listing.with_name("misspelt.csv")
+    misspelt.write_text(listing.read_text().replace(",prostate,", ",prostrate,", 1))
+    assert train(misspelt, tmp_path / "model") == 1
+    assert "'prostrate' has 1 patches" in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(("name", "target"), [("lymph-node", 0.85), ("colorectal", 0.80)])
 def test_bundled_models_score_what_their_cards_say(data, name, target):
     model = ttt.load_model(name)

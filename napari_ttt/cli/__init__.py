@@ -1,6 +1,7 @@
 """The napari-ttt command."""
 
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
@@ -19,6 +20,8 @@ COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "view"
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # Windows redirects in a code page that lacks some names' letters
     try:
         # Only the chosen command is imported: the viewer must not wait for torch, nor the others need Qt.
         return importlib.import_module(f"napari_ttt.cli.{name}").run(arguments)

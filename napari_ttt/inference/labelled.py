@@ -1,6 +1,7 @@
 """Labelled patches on disk: one folder a class, or a CSV list."""
 
 import csv
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -130,7 +131,7 @@ def _common_side(paths: Sequence[Path]) -> int:
 
 
 def _label_key(text: str) -> str:
-    return " ".join(text.casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def _slide_key(name: str) -> str:

@@ -9,6 +9,7 @@ from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import LabelledPatches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
+from napari_ttt.models.profile import MIN_KIND_PATCHES
 from napari_ttt.progress import Progress, silent
 from napari_ttt.training.card import Score
 from napari_ttt.training.joint import fit, untrained_network
@@ -26,8 +27,12 @@ def train(
 ) -> Model:
     if len(data.classes) < 2:
         raise Error(f"The patches are all of one class, {data.classes[0]!r}: training needs at least two.")
-    for label in np.setdiff1d(range(len(data.classes)), data.labels):
-        raise Error(f"No patch of the class {data.classes[label]!r} is left to train on: hold out other slides.")
+    for label, count in zip(data.classes, np.bincount(data.labels, minlength=len(data.classes)), strict=True):
+        if count < MIN_KIND_PATCHES:  # most likely a misspelt label, which would get a full share of every batch
+            raise Error(
+                f"The class {label!r} has {count} patches to train on and needs {MIN_KIND_PATCHES}: "
+                "correct its spelling, add patches, or hold out fewer."
+            )
     model = Model(name, *untrained_network(data, settings))
     fit(model.network, data, settings, runtime, progress)
     return replace(model, profile=build_profile(model.network, data, runtime, progress))
