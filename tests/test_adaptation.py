@@ -47,6 +47,7 @@ def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path):
     assert same_weights(used.network, untouched)
     save_model(alone, tmp_path / "saved", "")
     assert np.array_equal(ttt.predict(nest, ttt.load_model(tmp_path / "saved"), B).probabilities, expected)
+    assert ttt.load_model(tmp_path / "saved").config.adapted_by == (method,)
 
 
 @pytest.mark.parametrize("method", ["auto", "memo"])
@@ -123,7 +124,7 @@ def test_auto_declines_where_the_evidence_is_thin(nest, lymph_node, tmp_path):
     for slide, model, reason in [
         (small, lymph_node, "too little tissue"),
         (nest, replace(lymph_node, profile=None), "Without a profile"),
-        (nest, ttt.adapt(nest, lymph_node), "already adapted"),
+        (nest, ttt.adapt(nest, lymph_node, B, "adabn"), "already adapted"),
     ]:
         adapted = ttt.adapt(slide, model)
         assert adapted.report.declined

@@ -99,6 +99,14 @@ def test_the_interval_is_paired_and_reused_patches_do_not_narrow_it():
         assert scores["accuracy"].interval == pytest.approx((0.1 - half_width, 0.1 + half_width), abs=0.007)
 
 
+def test_the_interval_includes_the_spread_between_slides():
+    everywhere, nowhere = np.ones(50, bool), np.zeros(50, bool)
+    gains = [0, 1, 1, 0, 1, 1]
+    trials = [trial(n, 0, np.arange(50), nowhere, everywhere if gain else nowhere) for n, gain in enumerate(gains)]
+    (scores,) = score_cells(trials).values()
+    assert scores["accuracy"].after[1:].std() == pytest.approx(stats.sem(gains), rel=0.1)
+
+
 def test_marks_give_the_exact_gain_when_complete_and_cover_it_before():
     outcomes = np.repeat([1, -1, 0], [24, 10, 6])
     assert marked_gain(outcomes, 40, 200) == pytest.approx((0.07, 0.07, 0.07))
@@ -134,7 +142,7 @@ def folders(tmp_path_factory, nest):
 
 
 def test_evaluate_writes_tables_and_plots_that_match_a_plain_count(folders, lymph_node, tmp_path, capsys):
-    options = ["--methods", "auto", "adabn:scope=slide", "--step-sizes", "1e-3", "--sizes", "8", "--repeats", "1"]
+    options = ["--methods", "auto", "adabn:scope=slide", "--step-sizes", "1e-3", "--sizes", "8", "--repeats", "2"]
     assert main(["evaluate", str(folders), "--model", "lymph-node", "--out", str(tmp_path / "out"), *options]) == 0
     assert "adabn:scope=slide" in capsys.readouterr().out
     assert {path.name for path in (tmp_path / "out").iterdir()} == {

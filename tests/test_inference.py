@@ -134,6 +134,17 @@ def test_bad_arguments_are_explained(nest, tiny, keywords, message):
         ttt.predict(nest, tiny, **keywords)
 
 
+@pytest.mark.parametrize("call", ["predict", "adapt", "measure_shift", "ablate_context"])
+def test_paths_names_and_tuples_are_told_what_to_pass(nest, tiny, call):
+    for arguments, way in [
+        (("a.svs", tiny), "open_slide"),
+        ((nest, "colorectal"), "load_model"),
+        ((nest, tiny, (0, 0, 9, 9)), "Region.box"),
+    ]:
+        with pytest.raises(ttt.Error, match=way):
+            getattr(ttt, call)(*arguments)
+
+
 @pytest.mark.parametrize("allocate", [np.empty, lambda size: torch.empty(size, device=choose_runtime().device)])
 def test_running_out_of_memory_is_one_sentence(nest, tiny, monkeypatch, allocate):
     monkeypatch.setattr(Engine, "run", lambda *_: allocate(2**58))

@@ -1,12 +1,14 @@
 """Adapting a model to slides."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from napari_ttt.adaptation.method import Method, Target
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory
+from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.patches import select_patches
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model, Report
@@ -17,7 +19,7 @@ from napari_ttt.slides.slide import Slide
 
 @explaining_out_of_memory()
 def adapt(
-    slide: Slide | Sequence[Slide],
+    slide: Slide | Iterable[Slide],
     model: Model,
     region: Region | None = None,
     method: str = "auto",
@@ -32,15 +34,17 @@ def adapt(
 ) -> Model:
     """A new model, adapted to the region, or to the whole of each of several slides."""
     chosen = configure(method, settings)
-    slides = [slide] if isinstance(slide, Slide) else slide
+    slides = list(slide) if isinstance(slide, Iterable) else [slide]
+    for each in slides:
+        check_arguments(each, model, region)
     if len(slides) == 0 or (len(slides) > 1 and region is not None):
         raise Error("Give one slide, with or without a region, or several slides and no region.")
-    if seed < 0:
+    if not isinstance(seed, Integral) or seed < 0:
         raise Error(f"A seed of {seed} cannot be used: give a whole number, 0 or more.")
     sources = [select_patches(each, model.config, region, stride, tissue_only) for each in slides]
     if region is not None and chosen.looks_at_slide:
         sources = [select_patches(slides[0], model.config, None, stride, tissue_only)]
-    return apply_method(chosen, Target(model, sources, choose_runtime(device, precision), seed, progress))
+    return apply_method(chosen, Target(model, sources, choose_runtime(device, precision), int(seed), progress))
 
 
 def configure(method: str, settings: dict[str, Any]) -> Method:
@@ -58,5 +62,6 @@ def apply_method(method: Method, target: Target) -> Model:
     declined = outcome.network is None
     report = Report(method.name, method.model_dump(), target.seed, outcome.summary, declined, outcome.losses)
     network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
-    added = {"has_colour_map": network.colour is not None, "patch_step": network.patch_step}
+    methods = target.model.config.adapted_by + (() if declined else (method.name,))
+    added = {"adapted_by": methods, "has_colour_map": network.colour is not None, "patch_step": network.patch_step}
     return replace(target.model, config=target.model.config.model_copy(update=added), network=network, report=report)

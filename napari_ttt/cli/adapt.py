@@ -34,5 +34,5 @@ def run(arguments: list[str]) -> int:
             slides, model, None, options.method, options.seed, progress=progress, **where, **grid, **settings
         )
     save_adapted(adapted, model, len(slides), options.out)
-    print(f"{adapted.report} Saved {options.out}")
+    print(f"{adapted.report} Saved {options.out}{', unchanged' if adapted.network is model.network else ''}")
     return 0

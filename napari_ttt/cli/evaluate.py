@@ -49,6 +49,7 @@ def run(arguments: list[str]) -> int:
     record = {
         **describe_model(model),
         **{key: vars(options)[key] for key in ("slides", "half", "shifts", "sizes", "repeats", "seed")},
+        "positive_class": model.classes[1] if len(model.classes) == 2 else "each in turn",
         "methods": {name: method.model_dump() for name, method in methods.items()},
         "device": str(runtime.device),
         "precision": runtime.precision,
@@ -60,7 +61,7 @@ def run(arguments: list[str]) -> int:
             plot_step_sizes(draft / "step-sizes.png", scored, options.step_sizes)
         (draft / "run.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
     _print_summary(trials, scored)
-    print(f"Saved in {options.out}")
+    print(f"Saved in {options.out}. For sensitivity, the positive class is {record['positive_class']}.")
     return 0
 
 
@@ -85,8 +86,8 @@ def _parse(arguments: list[str]) -> Namespace:
     add("--half", choices=HALVES, help="use one fixed half of the data: choose settings on one, report the other")
     add("--seed", type=int, default=0)
     options = parser.parse_args(arguments)
-    if min(*options.sizes, options.repeats, options.seed + 1) < 1:
-        raise Error("--sizes and --repeats must be 1 or more, and --seed 0 or more.")
+    if min(*options.sizes, options.repeats - 1, options.seed + 1) < 1:
+        raise Error("--sizes must be 1 or more, --repeats 2 or more (for the intervals), and --seed 0 or more.")
     return options
 
 

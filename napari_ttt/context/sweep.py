@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_ttt.errors import Error, explaining_out_of_memory
+from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.runtime import choose_runtime
@@ -68,6 +69,7 @@ def ablate_context(
     progress: Progress = silent,
 ) -> ContextSweep:
     """Classify each patch at every context size. `centre` defaults to the model's, or a third of the patch."""
+    check_arguments(slide, model, region)
     side = model.config.patch_size_pixels
     if centre is None:
         centre = model.config.centre_pixels or side // 3

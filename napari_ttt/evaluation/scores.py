@@ -93,16 +93,28 @@ def _score(trials: Sequence[Trial]) -> Scores:
     shares = np.array([_weights(f"{data} slide {trial.slide_number}") for trial in trials])
     for label in np.unique(dominants):  # each dominant class counts equally
         shares[dominants == label] /= shares[dominants == label].sum(0)
-    parts = []
+    by_patch, by_slide = [], []
     for trial, share in zip(trials, shares, strict=True):
         patches = np.array([_weights(f"{data} patch {patch}") for patch in trial.region.patches])
-        parts.append(share * patches / patches.sum(0))
-    weights, labels = np.concatenate(parts).T, np.concatenate([trial.labels for trial in trials])
+        patches /= patches.sum(0)
+        by_patch.append(share[0] * patches)
+        by_slide.append(share * patches[:, :1])
+    labels = np.concatenate([trial.labels for trial in trials])
     is_minority = np.concatenate(
         [(each.labels != each.region.dominant) & (each.cell.mix == "minority") for each in trials]
     )
-    before = weighted_metrics(weights, labels, np.concatenate([trial.before for trial in trials]), is_minority)
-    after = weighted_metrics(weights, labels, np.concatenate([trial.after for trial in trials]), is_minority)
+    # Reweighting k slides gives (k − 1) / (k + 1) of their mean's variance.
+    k = max(2, np.unique(dominants, return_counts=True)[1].min())
+    widening = np.sqrt((k + 1) / (k - 1))
+
+    def replicates(maps: list[np.ndarray]) -> dict[str, np.ndarray]:
+        patchwise, slidewise = (
+            weighted_metrics(np.concatenate(weights).T, labels, np.concatenate(maps), is_minority)
+            for weights in (by_patch, by_slide)
+        )
+        return {name: patchwise[name] + widening * (values - values[0]) for name, values in slidewise.items()}
+
+    before, after = replicates([trial.before for trial in trials]), replicates([trial.after for trial in trials])
     return {metric: Estimate(before[metric], after[metric]) for metric in before}
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from napari_ttt.errors import explaining_out_of_memory
+from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.runtime import choose_runtime
@@ -50,6 +51,7 @@ def predict(
     progress: Progress = silent,
 ) -> Prediction:
     """Classify each patch whose centre lies in the region. `stride` is in the model's patch pixels."""
+    check_arguments(slide, model, region)
     engine = engine_for(model.network, choose_runtime(device, precision))
     patches = select_patches(slide, model.config, region, stride, tissue_only)
     return Prediction(patches, model.classes, engine.classify(patches, progress=progress).probabilities)

@@ -14,7 +14,7 @@ def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path
     settings = ", ".join(f"{name} = {value}" for name, value in {**report.settings, "seed": report.seed}.items())
     name = as_markdown_text(original.name)
     lines = [
-        f"# {name}, adapted",
+        f"# {name}, {'unchanged' if report.declined else 'adapted'}",
         "",
         f"It is a research tool, not a medical device. Its accuracy is unmeasured; data and credit are {name}'s.",
         "",

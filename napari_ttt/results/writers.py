@@ -31,7 +31,12 @@ def describe_model(model: Model) -> Record:
     return {
         "format_version": FORMAT_VERSION,
         "versions": {"napari-ttt": napari_ttt.__version__, "torch": torch.__version__},
-        "model": {"name": model.name, "sha256": model.fingerprint, "classes": model.classes},
+        "model": {
+            "name": model.name,
+            "sha256": model.fingerprint,
+            "classes": model.classes,
+            "adapted_by": model.config.adapted_by,
+        },
     }
 
 
@@ -78,8 +83,8 @@ def write_context(folder: Path, sweep: ContextSweep, run: Record) -> None:
 
 
 def write_marks(folder: Path, boxes: np.ndarray, labels: Sequence[int], run: Record) -> None:
-    """Classes are numbered as the record lists them, from 0."""
-    _write(folder, ("marks.csv", "marks.json"), [*_BOX_COLUMNS, "class"], np.c_[boxes, labels].tolist(), run)
+    """Classes are numbered from 1, as in the legend, in the order that the record lists them."""
+    _write(folder, ("marks.csv", "marks.json"), [*_BOX_COLUMNS, "class"], np.c_[boxes, np.add(labels, 1)].tolist(), run)
 
 
 def _probability_columns(classes: Sequence[str]) -> list[str]:

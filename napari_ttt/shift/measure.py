@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from napari_ttt.errors import Error, explaining_out_of_memory
+from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import Outputs, engine_for
 from napari_ttt.inference.patches import Patches, select_patches
 from napari_ttt.inference.runtime import Runtime, choose_runtime
@@ -68,6 +69,7 @@ def measure_shift(
     progress: Progress = silent,
 ) -> Shift:
     """Compare the region with `reference`, by default the model's profile, at `layer`, by default the last."""
+    check_arguments(slide, model, region)
     if not (reference is None or isinstance(reference, Slide)):
         raise Error("The reference must be a slide from open_slide, or None for the model's profile.")
     patches = select_patches(slide, model.config, region, stride, tissue_only)

@@ -2,6 +2,7 @@
 
 import math
 import os
+from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
@@ -42,6 +43,9 @@ class Slide:
 
     def __repr__(self) -> str:
         return f"Slide({self.path.name!r}, {self.width} × {self.height} px, mpp={self.mpp})"
+
+    def __deepcopy__(self, memo: object) -> "Slide":
+        return self  # it never changes, and napari copies a layer's data to duplicate the layer
 
     def require_mpp(self) -> float:
         if self.mpp is None:
@@ -90,12 +94,12 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
     """Open a slide. `mpp` (µm per level-0 pixel) overrides what the file records."""
     path = Path(path).expanduser()
     if mpp is not None and not _is_plausible(mpp):
-        raise Error(f"{mpp} is not a plausible µm/px: give a value from {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]}.")
+        raise Error(f"{mpp!r} is not a plausible µm/px: give a value from {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]}.")
     if not path.exists():
         raise Error(f"{path} does not exist: check the path.")
     try:
         handle = openslide.OpenSlide(path)
-        return Slide(path, handle, mpp or _recorded_mpp(handle))
+        return Slide(path, handle, float(mpp) if mpp else _recorded_mpp(handle))
     except openslide.OpenSlideUnsupportedFormatError as error:
         raise Error(
             f"{path.name} is not a slide that OpenSlide can read: "
@@ -106,7 +110,7 @@ def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
 
 
 def _is_plausible(mpp: float) -> bool:
-    return PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+    return isinstance(mpp, Real) and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
 def _recorded_mpp(handle: openslide.OpenSlide) -> float | None:

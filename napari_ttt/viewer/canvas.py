@@ -36,6 +36,10 @@ class Canvas(QObject):
         # Layers cannot be added or removed while napari is still announcing another change to them.
         self._adoption = QTimer(self, singleShot=True, interval=0)
         self._adoption.timeout.connect(self._follow_slide_layers)
+        self._repair = QTimer(self, singleShot=True, interval=0)
+        self._repair.timeout.connect(self._repair_panes)
+        for event in (viewer.layers.events.removed, viewer.layers.events.reordered, viewer.canvas.grid.events):
+            event.connect(self._panes_disturbed)
         viewer.layers.events.inserted.connect(self._layers_changed)
         viewer.layers.events.removed.connect(self._layers_changed)
         viewer.scene.camera.events.center.connect(self._track_view)
@@ -77,7 +81,7 @@ class Canvas(QObject):
     def draw_text(self) -> None:
         state, lines = self.workspace.state, []
         if state.analysis:
-            lines = [painting.caption(state)]
+            lines = [painting.caption(state, state.analysis)]
             if self.hover is not None and self.viewer.mouse_over_canvas:
                 lines += painting.readout(state.analysis, state.display, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
@@ -182,6 +186,17 @@ class Canvas(QObject):
     def _layers_changed(self, event: Any) -> None:
         if SLIDE_KEY in event.value.metadata and not self._is_drawing:
             self._adoption.start()
+
+    def _panes_disturbed(self) -> None:
+        if self._camera_before_split and not self._is_drawing:
+            self._repair.start()
+
+    def _repair_panes(self) -> None:
+        """Otherwise the adapted map could end up in the pane that the caption calls unadapted."""
+        if self._camera_before_split and not self.viewer.canvas.grid.enabled:
+            self.workspace.show(comparison=Comparison.ADAPTED)
+        else:
+            self.draw()
 
     def _follow_slide_layers(self) -> None:
         """A slide that napari opened becomes the current one. Deleting its layer puts it away."""

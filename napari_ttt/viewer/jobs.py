@@ -68,8 +68,6 @@ class Jobs(QObject):
         for lane in lanes:
             if job := self.running.pop(lane, None):
                 job.cancelled = True
-        if not self.running:
-            self._timer.stop()
 
     def _run(self, job: Job, work: Callable[[Job], None]) -> None:
         try:
@@ -93,6 +91,8 @@ class Jobs(QObject):
             if finished and not job.cancelled:
                 self.cancel(lane)
                 updated = True
+        if not self.running:
+            self._timer.stop()
         (self._on_update if updated else self._on_progress)()
 
 

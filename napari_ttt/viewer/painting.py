@@ -112,20 +112,17 @@ def outlines(state: State, grid: Grid) -> tuple[np.ndarray, list[str]]:
     return np.concatenate(vectors), colours
 
 
-def caption(state: State) -> str:
+def caption(state: State, analysis: Analysis) -> str:
     """Says which map is showing, so that an adapted one is never taken for the unadapted one."""
-    result = state.result
+    result, baseline, comparison = state.result, analysis.baseline, comparison_in_effect(state)
     if result and result.sweep and (size := context_in_effect(result, state.display)) is not None:
-        return f"In the region: unadapted, with {result.sweep.context_px[size]} px of context"
-    comparison = comparison_in_effect(state)
-    if not (result and result.report) or result.report.declined or comparison is Comparison.UNADAPTED:
-        return "Unadapted"
+        return f"{baseline}, with {result.sweep.context_px[size]} px of context in the region"
+    if not (result and result.report) or comparison in (None, Comparison.UNADAPTED):
+        return baseline
     is_recoloured = any(colour_in_effect(state, pane) for pane in pane_comparisons(state))
     adapted = f"adapted ({result.report.method}{'; tissue recoloured' if is_recoloured else ''})"
-    if comparison is Comparison.CURTAIN:
-        return f"In the region: unadapted on the left, {adapted} on the right"
-    if comparison is Comparison.SIDE_BY_SIDE:
-        return f"Left: unadapted. Right: {adapted} in the region"
+    if comparison in (Comparison.CURTAIN, Comparison.SIDE_BY_SIDE):
+        return f"Left: {baseline.lower()}\nRight, in the region: {adapted}"
     return f"Changed patches only, {adapted}" if comparison is Comparison.CHANGED else f"In the region: {adapted}"
 
 
@@ -134,7 +131,7 @@ def readout(analysis: Analysis, display: Display, x: float, y: float) -> list[st
     cell, class_map, result = analysis.grid.cell_at(x, y), analysis.class_map, analysis.selected
     rows = {}
     if result and (index := result.index_of(cell)) is not None:
-        rows["Unadapted"] = result.before.probabilities[index]
+        rows[analysis.baseline] = result.before.probabilities[index]
         if result.sweep and (size := context_in_effect(result, display)) is not None:
             rows[f"{result.sweep.context_px[size]} px of context"] = result.sweep.probabilities[size, index]
         elif result.after:

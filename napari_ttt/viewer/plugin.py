@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import napari
-from qtpy.QtCore import QCoreApplication
+from qtpy.QtCore import QCoreApplication, QEvent, QObject
 
 from napari_ttt.viewer.canvas import Canvas
 from napari_ttt.viewer.pointer import Pointer
@@ -17,6 +17,22 @@ class Plugin:
     pointer: Pointer
 
 
+class _CloseWatcher(QObject):
+    """A close can still be refused, so it counts only once the window hides."""
+
+    def __init__(self, window: QObject, workspace: Workspace) -> None:
+        super().__init__(window)
+        self._workspace, self._is_closing = workspace, False
+        window.installEventFilter(self)
+
+    def eventFilter(self, window: QObject, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.Close:
+            self._is_closing = True
+        elif event.type() == QEvent.Type.Hide and not event.spontaneous() and self._is_closing:
+            self._workspace.close()
+        return False
+
+
 _plugins: dict[napari.Viewer, Plugin] = {}
 
 
@@ -27,6 +43,7 @@ def plugin_for(viewer: napari.Viewer) -> Plugin:
         canvas = Canvas(viewer, workspace)
         _plugins[viewer] = Plugin(workspace, canvas, Pointer(canvas))
         window = viewer.window.main_menu.window()
-        window.destroyed.connect(lambda: _plugins.pop(viewer).workspace.close())
+        _CloseWatcher(window, workspace)
+        window.destroyed.connect(lambda: _plugins.pop(viewer))
         QCoreApplication.instance().aboutToQuit.connect(workspace.close)
     return _plugins[viewer]

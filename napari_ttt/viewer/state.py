@@ -67,7 +67,7 @@ class Recipe:
     region: Region | None
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Attempt:
     """One adaptation, as seen on one region."""
 
@@ -77,6 +77,7 @@ class Attempt:
     colour: ColourMap | None
     changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
     thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
+    reviewed: int = 0  # how far into them the user has marked
 
 
 @dataclass(eq=False)
@@ -93,7 +94,7 @@ class RegionResult:
 
     @property
     def after(self) -> Prediction | None:
-        return self.attempt.after if self.attempt else None
+        return self.attempt.after if self.attempt and not self.attempt.report.declined else None
 
     @property
     def report(self) -> Report | None:
@@ -139,6 +140,12 @@ class Analysis:
         """The keywords that make an API call match this analysis."""
         where = {"device": str(self.runtime.device), "precision": self.runtime.precision}
         return {"stride": self.stride, "tissue_only": self.tissue_only, **where}
+
+    @property
+    def baseline(self) -> str:
+        """What to call the map of the model as loaded."""
+        methods = self.model.config.adapted_by
+        return f"As saved ({', '.join(methods)})" if methods else "Unadapted"
 
     @property
     def cell_mm2(self) -> float:

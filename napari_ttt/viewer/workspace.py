@@ -48,8 +48,9 @@ class Workspace(QObject):
     def show_slide(self, slide: Slide | None) -> None:
         with self._action():
             slides = self.state.slides
-            # Opening a slide again brings its results back.
-            slide = slide and next((old for old in slides if (old.path, old.mpp) == (slide.path, slide.mpp)), slide)
+            if slide and slide not in slides:  # opening it again brings back its results, and a typed µm/px
+                same = (old for old in reversed(slides) if old.path == slide.path and slide.mpp in (old.mpp, None))
+                slide = next(same, slide)
             if slide and slide not in slides:
                 slides[:] = [*(old for old in slides if old.mpp or old.path != slide.path), slide]
             self.state.slide = slide
@@ -69,12 +70,15 @@ class Workspace(QObject):
 
     def set_grid(self, stride: int, tissue_only: bool) -> None:
         with self._action():
+            left = self.state.analysis
             self._switch_analysis((stride, tissue_only))
+            if left and left.regions:
+                self.state.message = f"Earlier regions come back with their grid (stride {left.stride})."
 
     def resume(self) -> None:
         """Finish whatever Cancel or a failure left undone."""
         with self._action():
-            self._start_map()
+            self._start_map(self._require_analysis())
             if self.state.result:
                 self.state.result.errors.clear()
             self._examine()
@@ -123,9 +127,13 @@ class Workspace(QObject):
     def redo(self, part: str) -> None:
         """Run one part again for the selected region, with the current settings."""
         with self._action():
+            if self.state.pending_region:  # the user means the region just clicked, not the one before
+                self.select(self.state.pending_region)
+                return
             if self.state.result is None:
                 raise Error("No region is selected: Shift-click the slide first.")
             self.state.result.errors.pop(part, None)
+            self.state.result.was_adapted &= part != "adapt"  # so that Resume finishes it after a Cancel
             self._examine(part)
 
     def focus_at(self, x: float, y: float) -> None:
@@ -216,10 +224,9 @@ class Workspace(QObject):
             analysis = Analysis(slide, model, state.runtime, stride, tissue_only, grid)
         self._analyses.insert(0, analysis)
         state.analysis = analysis
-        self._start_map()
+        self._start_map(analysis)
 
-    def _start_map(self) -> None:
-        analysis = self._require_analysis()
+    def _start_map(self, analysis: Analysis) -> None:
         if analysis.class_map is None or not analysis.class_map.is_complete:
             self.jobs.start(
                 "map",
@@ -243,13 +250,14 @@ class Workspace(QObject):
 
     def _require_analysis(self) -> Analysis:
         state = self.state
+        if "model" in self.jobs.running:
+            raise Error("The model is still loading: try again in a moment.")
         if state.analysis is None:
             if state.slide is None:
                 raise Error("No slide is open: open one in the Slide dock.")
             state.slide.require_mpp()
             if state.model is None:
-                is_loading = "model" in self.jobs.running
-                raise Error("The model is still loading." if is_loading else "No model is loaded: choose one.")
+                raise Error("No model is loaded: choose one.")
             self._switch_analysis()  # it failed before, so this raises the reason
         assert state.analysis is not None
         return state.analysis

@@ -76,6 +76,9 @@ def test_a_regions_adaptation_is_applied_to_the_slide_and_saved(clicked, lymph_n
     clicked.workspace.save_model(recipe, tmp_path / "mine")
     clicked.wait()
     assert ttt.load_model(tmp_path / "mine").fingerprint == expected.fingerprint
+    clicked.workspace.choose_model(str(tmp_path / "mine"))
+    clicked.wait()
+    assert clicked.viewer.canvas.overlays.text.text == "As saved (adabn)"
 
 
 def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
@@ -91,3 +94,32 @@ def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
     assert (layers["recoloured"].visible, layers["recoloured, right"].visible) == (False, True)
     clicked.press(adapt.comparisons[Comparison.UNADAPTED])
     assert [layer.name for layer in layers] == ["small", "map", "region"]
+
+
+def test_marks_from_one_gallery_are_no_sample_of_another(clicked):
+    findings, result = clicked.dock.adapt.findings, clicked.state.result
+    clicked.state.analysis.marks[result.cell_of(result.attempt.changed[0])] = 0
+    clicked.workspace.changed.emit()
+    assert findings.gallery.item(0).text() != "?"
+    assert rows(findings.attempts)[0][2] == "–"
+
+
+def test_disturbing_the_panes_never_mislabels_a_map(clicked):
+    layers = clicked.viewer.layers
+    clicked.press(clicked.dock.adapt.comparisons[Comparison.SIDE_BY_SIDE])
+    expected = [layer.name for layer in layers]
+    for disturb in (lambda: layers.remove("map"), lambda: layers.move(4, 1)):
+        disturb()
+        clicked.wait()
+        assert [layer.name for layer in layers] == expected
+    clicked.viewer.canvas.grid.enabled = False
+    clicked.wait()
+    assert (len(layers), clicked.viewer.canvas.overlays.text.text) == (3, "In the region: adapted (adabn)")
+
+
+def test_a_method_chosen_right_after_a_click_runs_on_that_click(clicked):
+    clicked.workspace.click(600, 150)
+    clicked.choose(clicked.dock.adapt.methods, "reinhard")
+    clicked.wait()
+    assert clicked.state.result.region.contains(600, 150)
+    assert clicked.state.result.report.method == "reinhard"

@@ -155,6 +155,9 @@ def test_a_new_click_replaces_the_running_one_and_earlier_regions_come_back(quic
     assert len(quick.state.analysis.regions) == 2
     assert quick.state.result.region.contains(550, 550)
     quick.choose(quick.dock.slide.regions, "1: 16 patches")
+    quick.choose(quick.dock.slide.regions, "None: Shift-click the slide")
+    quick.choose(quick.dock.slide.regions, "1: 16 patches")
+    assert "DSM" in quick.dock.shift.headline.text()
     assert quick.state.result is first
     assert not quick.workspace.jobs.running
 

@@ -111,6 +111,7 @@ import napari
 from qtpy.QtCore import QTimer
 from napari_ttt.viewer.plugin import plugin_for
 
+MOMENT = %r
 viewer = napari.Viewer()
 viewer.open_sample("napari-ttt", "hgsc-nest")
 viewer.screenshot(flash=False)
@@ -121,9 +122,9 @@ workspace.state.method, workspace.state.method_settings = "ttt-simclr", {"steps"
 
 def act():
     job = workspace.jobs.running.get("region")
-    if %r == "loading" or (job and len(job.losses) > 1):
+    if MOMENT == "loading" or (job and len(job.losses) > 1):
         timer.stop()
-        viewer.window.main_menu.window().close()
+        viewer.close() if MOMENT == "from a script" else viewer.window.main_menu.window().close()
     elif workspace.state.analysis and not job:
         workspace.click(700, 700)
 
@@ -133,7 +134,7 @@ napari.run()
 """
 
 
-@pytest.mark.parametrize("moment", ["loading", "adapting"])
+@pytest.mark.parametrize("moment", ["loading", "adapting", "from a script"])
 def test_torch_loads_after_the_window_and_closing_mid_job_exits_cleanly(moment):
     """In its own process, since triton crashes only when it loads after Mesa has drawn."""
     process = subprocess.run(

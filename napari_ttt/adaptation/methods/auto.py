@@ -37,7 +37,7 @@ class Auto(PooledMethod):
         original, profile = target.model.network, target.model.profile
         if profile is None:
             return Outcome(None, "Without a profile of the training data, a shift cannot be told from a class.")
-        if original.colour or original.patch_step:
+        if target.model.config.adapted_by:
             return Outcome(None, "This model is already adapted: start from the original.")
         pixels = target.sample(SAMPLE_PATCHES)
         seen = _classify(engine_for(original, target.runtime), pixels, target, telling_layers(original))

@@ -56,15 +56,15 @@ class AdaptDock(Dock):
 
     def refresh(self) -> None:
         result = self.state.result
-        if result and result.after and result.report and "adapt" not in result.errors:
+        if result and result.report and "adapt" not in result.errors:
             from napari_ttt.inference.prediction import describe_changes
 
             verdict = f"{result.shift.headline} " if result.shift else ""
-            changes = "Not adapted." if result.report.declined else describe_changes(result.before, result.after)
+            changes = describe_changes(result.before, result.after) if result.after else "Not adapted."
             self.headline.setText(verdict + changes)
             self.detail.setText(f"{result.report.method}: {result.report.summary}")
         elif result and result.was_adapted and "adapt" not in result.errors:
-            self.headline.setText("Undone: the map is unadapted.")
+            self.headline.setText("Undone.")
             self.detail.setText("")
         else:
             self.headline.setText(self.placeholder("adapt", "to adapt the model to that tissue"))
@@ -109,7 +109,7 @@ class AdaptDock(Dock):
     def _choose_method(self, index: int) -> None:
         if self.methods.itemText(index) != self.state.method:
             self.state.method, self.state.method_settings = self.methods.itemText(index), {}
-            if self.state.result:
+            if self.state.result or self.state.pending_region:
                 self.workspace.redo("adapt")
             else:
                 self.workspace.changed.emit()

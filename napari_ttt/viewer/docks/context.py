@@ -43,6 +43,7 @@ class ContextDock(Dock):
         for widget in (self.slider_row, self.plot):
             widget.setVisible(sweep is not None)
         if result is None or sweep is None:
+            self._plotted = None
             self.headline.setText(self.placeholder("context", "to see whether its classes depend on the surroundings"))
             return
         size, last = painting.context_in_effect(result, self.state.display) or 0, len(sweep.context_px) - 1

@@ -15,6 +15,7 @@ from napari_ttt.viewer.work import THUMBNAIL_PX
 from napari_ttt.viewer.workspace import Workspace
 
 _OUTCOME_NAMES = {1: "fixed", -1: "broken", 0: "still wrong"}
+_UNMARKED = "?"
 _STRIPE_PX = 7
 
 
@@ -41,14 +42,14 @@ class Gallery(QListWidget):
         if attempt is not self._attempt:
             self._attempt = None
             self.clear()
-            if result and attempt:
-                self._fill(result, attempt)
+            if analysis and result and attempt:
+                self._fill(analysis, result, attempt)
             self._attempt = attempt
         if analysis and result and attempt:
             outcomes = _outcomes(analysis, result, attempt)
             for row in range(self.count()):
                 outcome = outcomes.get(attempt.changed[row])
-                self.item(row).setText("?" if outcome is None else _OUTCOME_NAMES[outcome])
+                self.item(row).setText(_UNMARKED if outcome is None else _OUTCOME_NAMES[outcome])
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         analysis, number = self._state.analysis, event.text()
@@ -70,16 +71,24 @@ class Gallery(QListWidget):
             menu.addAction("0: no mark", lambda: self._mark(None))
             menu.popup(event.globalPos())
 
-    def _fill(self, result: RegionResult, attempt: Attempt) -> None:
+    def _fill(self, analysis: Analysis, result: RegionResult, attempt: Attempt) -> None:
         classes, before, after = result.before.classes, result.before.labels, attempt.after.labels
         colours, half = class_colours(len(classes)), THUMBNAIL_PX // 2
-        for index, picture in zip(attempt.changed, attempt.thumbnails.copy(), strict=False):
+        config, pictures = analysis.model.config, attempt.thumbnails.copy()
+        if margin := round(half * (1 - config.labelled_pixels / config.patch_size_pixels)):
+            # The class is about this square alone.
+            pictures[:, [margin, -margin - 1], margin:-margin] = pictures[:, margin:-margin, [margin, -margin - 1]] = (
+                0,
+                255,
+                255,
+            )
+        for index, picture in zip(attempt.changed, pictures, strict=False):
             picture[-_STRIPE_PX:, :half], picture[-_STRIPE_PX:, half:] = colours[before[index]], colours[after[index]]
             image = QImage(picture.data, THUMBNAIL_PX, THUMBNAIL_PX, 3 * THUMBNAIL_PX, QImage.Format.Format_RGB888)
             icon = QIcon()
             for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint the very patch being judged
                 icon.addPixmap(QPixmap.fromImage(image.copy()), mode)
-            item = QListWidgetItem(icon, "?", self)
+            item = QListWidgetItem(icon, _UNMARKED, self)
             item.setToolTip(as_tooltip(f"{classes[before[index]]} → {classes[after[index]]}"))
 
     def _visit(self) -> None:
@@ -96,16 +105,21 @@ class Gallery(QListWidget):
             analysis.marks.pop(cell, None)
         else:
             analysis.marks[cell] = label
-            self.setCurrentRow(min(row + 1, self.count() - 1))
+            self._attempt.reviewed = max(self._attempt.reviewed, row + 1)
+            later = range(row + 1, self.count())
+            self.setCurrentRow(next((each for each in later if self.item(each).text() == _UNMARKED), row))
         self._workspace.changed.emit()
 
 
 def measured_gain(analysis: Analysis, result: RegionResult, attempt: Attempt) -> tuple[int, MarkedGain | None]:
     """How many of the changed patches are marked, and the gain that they show."""
-    outcomes = list(_outcomes(analysis, result, attempt).values())
-    if not outcomes:
+    outcomes = _outcomes(analysis, result, attempt)
+    # Marks from another method's gallery are the patches that both changed, which is no fair sample of these.
+    reach = len(outcomes) if len(outcomes) == len(attempt.changed) else attempt.reviewed
+    sample = [outcomes[index] for index in attempt.changed[:reach].tolist() if index in outcomes]
+    if not sample:
         return 0, None
-    return len(outcomes), marked_gain(np.array(outcomes), len(attempt.changed), len(result.before.patches))
+    return len(sample), marked_gain(np.array(sample), len(attempt.changed), len(result.before.patches))
 
 
 def _outcomes(analysis: Analysis, result: RegionResult, attempt: Attempt) -> dict[int, int]:

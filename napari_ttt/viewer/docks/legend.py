@@ -27,7 +27,7 @@ class Legend(Table):
             areas = [class_map.counts * analysis.cell_mm2 if class_map else None, None]
         scope = "In the region" if result else "Whole slide" if class_map and class_map.is_complete else "So far"
         rows = [[name, *(_area_text(values, index) for values in areas)] for index, name in enumerate(classes)]
-        self.fill([scope, "Unadapted mm²", "Adapted mm²"], rows)
+        self.fill([scope, f"{analysis.baseline.partition(' (')[0]} mm²", "Adapted mm²"], rows)
         for index, colour in enumerate(class_colours(len(classes))):
             self.item(index, 0).setData(Qt.ItemDataRole.DecorationRole, QColor(*colour.tolist()))
         self.setFixedHeight((min(len(classes), _MAX_ROWS_SHOWN) + 1) * self.line_px + 2 * self.frameWidth() + 2)

@@ -28,6 +28,7 @@ class ShiftDock(Dock):
         for widget in (self.detail, self.plot, self.stepper):
             widget.setVisible(shift is not None)
         if shift is None:
+            self._plotted = None
             self.headline.setText(self.placeholder("shift", "to see how far that tissue is from the training data"))
             return
         self.rank.setMaximum(len(shift.distances))

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import (
     QCheckBox,
     QDoubleSpinBox,
@@ -32,7 +33,11 @@ class SlideDock(Dock):
         self.models = chooser("The patch classifier", self._choose_model)
         self.stride = QSpinBox(minimum=1, maximum=4096, keyboardTracking=False, prefix="stride ")
         self.stride.setToolTip("Step between patches, in the model's pixels. Smaller is finer and slower.")
-        self.stride.editingFinished.connect(self._set_grid)
+        # Several presses of + start one map, not one each.
+        self._stride_settled = QTimer(self, singleShot=True, interval=400)
+        self._stride_settled.timeout.connect(self._set_grid)
+        self.stride.valueChanged.connect(lambda _: self._stride_settled.start())
+        self._analysis: object = None
         self.glass = QCheckBox("glass", toolTip="Also classify patches in which no tissue was found")
         self.glass.clicked.connect(self._set_grid)
         self.add_row("Model", self.models, self.stride, self.glass, stretch=self.models)
@@ -90,7 +95,8 @@ class SlideDock(Dock):
             self.regions.clear()
             self.map_kind.clear()
             return
-        if not self.stride.hasFocus():
+        if analysis is not self._analysis:
+            self._analysis = analysis
             self.stride.setValue(analysis.stride)
         self.glass.setChecked(not analysis.tissue_only)
         names = [f"{number}: {len(each.before.patches):,} patches" for number, each in enumerate(analysis.regions, 1)]
