@@ -1,6 +1,7 @@
 import numpy as np
 import openslide
 import pytest
+import simplejpeg
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -61,6 +62,16 @@ def test_files_that_are_no_slides_are_named(tmp_path, nest):
     for name in ("notes.svs", "cut.tiff", "absent.svs"):
         with pytest.raises(ttt.Error, match=name):
             ttt.open_slide(tmp_path / name)
+
+
+def test_a_tile_that_was_never_scanned_is_white(tmp_path, nest):
+    tile = simplejpeg.encode_jpeg(nest.read(0, 0, 256, 256), colorsubsampling="420")
+    form = {"tile": (256, 256), "compression": "jpeg", "photometric": "ycbcr"}
+    tifffile.imwrite(tmp_path / "gap.tiff", iter([tile, b"", tile]), shape=(256, 768, 3), dtype=np.uint8, **form)
+    left, middle, right = np.hsplit(ttt.open_slide(tmp_path / "gap.tiff").read(0, 0, 768, 256), 3)
+    assert middle.min() == 255
+    assert np.array_equal(left, right)
+    assert np.array_equal(left, simplejpeg.decode_jpeg(tile))
 
 
 def test_a_damaged_tile_is_an_error_and_not_made_up_pixels(tmp_path, nest):

@@ -35,25 +35,34 @@ class JpegTiles:
         pixels = np.full((height, width, 3), 255, np.uint8)
         right = min(x + width, -(-self._width // reduction))
         bottom = min(y + height, -(-self._height // reduction))
-        for row in range(max(y, 0) // side, -(-bottom // side)):
+        first_x, first_y = max(x, 0), max(y, 0)
+        if right <= first_x or bottom <= first_y:
+            return pixels
+        columns = np.arange(first_x // side, -(-right // side))
+        for row in range(first_y // side, -(-bottom // side)):
             top, end_y = max(y, row * side), min(bottom, (row + 1) * side)
-            for column in range(max(x, 0) // side, -(-right // side)):
-                left, end_x = max(x, column * side), min(right, (column + 1) * side)
-                if end_y <= top or end_x <= left:
+            for column, data in zip(columns.tolist(), self._fetch(row * self._columns + columns), strict=True):
+                if data is None:  # never scanned
                     continue
-                tile = self._decode(row * self._columns + column, side)
-                if tile is not None:
-                    pixels[top - y : end_y - y, left - x : end_x - x] = tile[
-                        top - row * side : end_y - row * side, left - column * side : end_x - column * side
-                    ]
+                left, end_x = max(x, column * side), min(right, (column + 1) * side)
+                pixels[top - y : end_y - y, left - x : end_x - x] = self._decode(data, side)[
+                    top - row * side : end_y - row * side, left - column * side : end_x - column * side
+                ]
         return pixels
 
-    def _decode(self, index: int, side: int) -> np.ndarray | None:
-        if self._byte_counts[index] == 0:  # never scanned
-            return None
+    def _fetch(self, indices: np.ndarray) -> list[bytes | None]:
+        """A row's tiles usually lie together, and one read for all of them spares threads waiting on each other."""
+        starts, counts = self._offsets[indices], self._byte_counts[indices]
+        first, end = int(starts.min()), int((starts + counts).max())
+        if len(indices) > 1 and end - first > 2 * counts.sum():
+            return [data for index in indices[:, None] for data in self._fetch(index)]
         with self._lock:
-            self._file.seek(self._offsets[index])
-            data = self._file.read(self._byte_counts[index])
+            self._file.seek(first)
+            run = self._file.read(end - first)
+        spans = zip((starts - first).tolist(), counts.tolist(), strict=True)
+        return [run[start : start + count] if count else None for start, count in spans]
+
+    def _decode(self, data: bytes, side: int) -> np.ndarray:
         return simplejpeg.decode_jpeg(self._header + data[2:], min_width=side, min_height=side)
 
 

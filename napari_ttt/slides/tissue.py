@@ -12,7 +12,7 @@ from scipy import ndimage
 
 from napari_ttt.slides.slide import Slide
 
-_OVERVIEW_MPP = 4.0
+_OVERVIEW_MPP = 8.0
 _OVERVIEW_MAX_PIXELS = 12_000_000
 _MAX_HOLE_UM2 = 200.0**2  # fat cells and small lumens are tissue
 _MIN_COVER = 0.25
@@ -35,7 +35,10 @@ class TissueMask:
         size = np.array(self.mask.shape[::-1])
         left, top = np.clip((centres - side_px / 2) // self.downsample_xy, 0, size - 1).astype(int).T
         right, bottom = np.clip(np.ceil((centres + side_px / 2) / self.downsample_xy), 1, size).astype(int).T
-        summed = np.pad(self.mask, ((1, 0), (1, 0))).cumsum(0, np.int32).cumsum(1, np.int32)
+        x, y = left.min(), top.min()  # a click must not pay for the whole slide
+        window = self.mask[y : bottom.max(), x : right.max()]
+        left, right, top, bottom = left - x, right - x, top - y, bottom - y
+        summed = np.pad(window, ((1, 0), (1, 0))).cumsum(0, np.int32).cumsum(1, np.int32)
         inside = summed[bottom, right] - summed[top, right] - summed[bottom, left] + summed[top, left]
         return inside >= _MIN_COVER * (right - left) * (bottom - top)
 
