@@ -62,6 +62,11 @@ class Canvas(QObject):
         middle, size = self.workspace.view
         return Region.box(*(middle - size / 2), *size)
 
+    def select_map(self) -> None:
+        """The map's controls hold its opacity, which is what users reach for."""
+        if (layer := self._layers.get("map")) in self.viewer.layers:
+            self.viewer.layers.selection.active = layer
+
     def draw(self) -> None:
         if self._adoption.isActive():  # the user's change to the slide layers comes first
             return
@@ -168,8 +173,7 @@ class Canvas(QObject):
     def _add(self, role: str, layer: Layer) -> None:
         self._layers[role] = layer
         self.viewer.layers.append(layer)
-        # The map's controls hold its opacity, which is what users reach for.
-        self.viewer.layers.selection.active = self._layers.get("map", layer)
+        self.select_map()
 
     def _remove(self, *roles: str) -> None:
         if self._camera_before_split and _RIGHT[0] in roles:

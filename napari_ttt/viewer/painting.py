@@ -95,20 +95,21 @@ def outlines(state: State, grid: Grid) -> tuple[np.ndarray, list[str]]:
     """Line segments as napari vectors, in slide pixels, and a colour for each."""
     result, lines = state.result, []
     if region := state.pending_region or (result and result.region):
-        rings = shapely.get_rings(shapely.get_parts(region.geometry))
-        lines += [(ring, OUTLINE_COLOUR) for ring in rings]
+        # Dashes of black and white show on glass and on tissue alike.
+        dashed = region.geometry.segmentize(max(grid.stride_px / 2, region.geometry.length / 400))
+        lines += [(ring, [OUTLINE_COLOUR, "#000000"]) for ring in shapely.get_rings(shapely.get_parts(dashed))]
     if result and not state.pending_region:
         if comparison_in_effect(state) is Comparison.CURTAIN:
             x, (_, top, _, bottom) = curtain_x(grid, result.region, state.display), result.region.bounds
             reach = grid.stride_px / 2
-            lines.append((shapely.LineString([(x, top - reach), (x, bottom + reach)]), CURTAIN_COLOUR))
+            lines.append((shapely.LineString([(x, top - reach), (x, bottom + reach)]), [CURTAIN_COLOUR]))
         centre = shapely.Point(grid.centres(result.before.patches.cells[[result.focus]])[0])
-        lines.append((centre.buffer(grid.stride_px / 2).envelope.exterior, FOCUS_COLOUR))
+        lines.append((centre.buffer(grid.stride_px / 2).envelope.exterior, [FOCUS_COLOUR]))
     vectors, colours = [np.empty((0, 2, 2))], []
-    for line, colour in lines:
+    for line, pattern in lines:
         points = shapely.get_coordinates(line)[:, ::-1] - 0.5  # from pixel edges to napari's pixel centres
         vectors.append(np.stack([points[:-1], np.diff(points, axis=0)], axis=1))
-        colours += [colour] * (len(points) - 1)
+        colours += np.resize(pattern, len(points) - 1).tolist()
     return np.concatenate(vectors), colours
 
 

@@ -42,7 +42,7 @@ class Pointer(QObject):
                 scale=[analysis.slide.mpp] * 2,
                 units=("um", "um"),
                 face_color="transparent",
-                edge_color=painting.OUTLINE_COLOUR,
+                edge_color=painting.FOCUS_COLOUR,
                 edge_width=3 * self._canvas.slide_px_per_screen_px,
             )
             self._sketch.mode = mode
@@ -51,6 +51,7 @@ class Pointer(QObject):
         if self._sketch is not None and self._sketch in self._viewer.layers:
             self._sketch.mode = "pan_zoom"
             self._viewer.layers.remove(self._sketch)
+            self._canvas.select_map()
         self._sketch = None
 
     def _layer_added(self, event: Any) -> None:

@@ -38,9 +38,7 @@ class AdaptDock(Dock):
         self.methods = chooser("How to adapt", self._choose_method)
         self.unfold = QPushButton("Settings", checkable=True, toolTip="Show the method's settings")
         self.unfold.toggled.connect(lambda _: self.refresh())
-        self.run = button(
-            "Adapt", "Adapt to the selected region with these settings", lambda: self.workspace.redo("adapt")
-        )
+        self.run = button("Adapt", "Adapt to the selected region with these settings", self._adapt)
         self.add_row("Method", self.methods, self.unfold, self.run, stretch=self.methods)
         self.form: Container | None = None
         self._form_method = ""
@@ -59,7 +57,7 @@ class AdaptDock(Dock):
         if result and result.report and "adapt" not in result.errors:
             from napari_ttt.inference.prediction import describe_changes
 
-            verdict = f"{result.shift.headline} " if result.shift else ""
+            verdict = f"{result.shift.headline.removesuffix('.')} here. " if result.shift else ""
             changes = describe_changes(result.before, result.after) if result.after else "Not adapted."
             self.headline.setText(verdict + changes)
             self.detail.setText(f"{result.report.method}: {result.report.summary}")
@@ -113,6 +111,10 @@ class AdaptDock(Dock):
                 self.workspace.redo("adapt")
             else:
                 self.workspace.changed.emit()
+
+    def _adapt(self) -> None:
+        self.unfold.setChecked(False)  # makes room for the loss curve
+        self.workspace.redo("adapt")
 
     def _undo(self) -> None:
         if result := self.state.result:
