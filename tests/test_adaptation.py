@@ -121,7 +121,9 @@ def test_auto_gives_every_click_on_a_slide_the_same_model(nest, lymph_node):
 
 def test_auto_declines_where_the_evidence_is_thin(nest, lymph_node, tmp_path):
     small = ttt.open_slide(write_slide(tmp_path / "small.tiff", nest.read(0, 0, 500, 500)))
+    lacy = np.where(np.arange(1500)[:, None, None] % 40 < 20, nest.read(0, 0, 1500, 1500), 245).astype(np.uint8)
     for slide, model, reason in [
+        (ttt.open_slide(write_slide(tmp_path / "lacy.tiff", lacy)), lymph_node, "nearly all fat or glass"),
         (small, lymph_node, "too little tissue"),
         (nest, replace(lymph_node, profile=None), "Without a profile"),
         (nest, ttt.adapt(nest, lymph_node, B, "adabn"), "already adapted"),

@@ -45,6 +45,8 @@ class Auto(PooledMethod):
         independent = min(len(kept), sum(source.independent_count for source in target.sources))
         if independent < MIN_PATCHES:
             return Outcome(None, f"There is too little tissue: adapting safely takes {MIN_PATCHES} whole patches.")
+        if np.count_nonzero(seen.blank_levels == 0) < MIN_PATCHES:
+            return Outcome(None, "The tissue is nearly all fat or glass, which shows too little stain to correct by.")
 
         def distance(outputs: Outputs, rows: np.ndarray | slice) -> float:
             sample = Sample({layer: values[rows] for layer, values in outputs.features.items()}, outputs.kinds[rows])
