@@ -1,7 +1,6 @@
 """napari-ttt adapt"""
 
 from pathlib import Path
-from typing import Any
 
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
@@ -27,11 +26,10 @@ def run(arguments: list[str]) -> int:
     model, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
     slides = [open_slide(path, options.mpp) for path in dict.fromkeys(path.resolve() for path in options.slides)]
     require_vacant(options.out)
-    where: dict[str, Any] = {"device": str(runtime.device), "precision": runtime.precision}
     grid = {"stride": options.stride, "tissue_only": not options.include_glass}
     with progress_bar() as progress:
         adapted = adapt(
-            slides, model, None, options.method, options.seed, progress=progress, **where, **grid, **settings
+            slides, model, None, options.method, options.seed, progress=progress, **runtime.options, **grid, **settings
         )
     save_adapted(adapted, model, len(slides), options.out)
     print(f"{adapted.report} Saved {options.out}{', unchanged' if adapted.network is model.network else ''}")

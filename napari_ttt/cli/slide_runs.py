@@ -53,8 +53,7 @@ def run_slides(options: Namespace, files: Sequence[str], work: Callable[[SlideRu
     keywords = {
         "stride": model.config.labelled_pixels if options.stride is None else options.stride,
         "tissue_only": not options.include_glass,
-        "device": str(runtime.device),
-        "precision": runtime.precision,
+        **runtime.options,
     }
     status = 0
     for path, folder in folders.items():

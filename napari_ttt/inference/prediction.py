@@ -34,8 +34,8 @@ class Prediction:
     @property
     def areas_mm2(self) -> np.ndarray:
         """(classes,). A patch counts for its grid cell, so overlapping patches count no tissue twice."""
-        cell_mm = self.patches.grid.stride_px * self.patches.slide.require_mpp() / 1000
-        return np.bincount(self.labels, minlength=len(self.classes)) * cell_mm**2
+        cell_mm2 = self.patches.grid.cell_mm2(self.patches.slide.require_mpp())
+        return np.bincount(self.labels, minlength=len(self.classes)) * cell_mm2
 
 
 @explaining_out_of_memory()

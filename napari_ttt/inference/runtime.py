@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -23,6 +24,11 @@ class Runtime:
     @property
     def dtype(self) -> torch.dtype:
         return PRECISIONS[self.precision]
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """The keywords that ask an API call for this runtime."""
+        return {"device": str(self.device), "precision": self.precision}
 
     def autocast(self) -> torch.autocast:
         """Mixed precision for gradient steps. fp16 gradients would need loss scaling, so bf16 stands in."""

@@ -33,6 +33,9 @@ class Grid:
         """From a patch's edge to its cell's edge."""
         return (self.patch_px - self.stride_px) / 2
 
+    def cell_mm2(self, mpp: float) -> float:
+        return (self.stride_px * mpp / 1000) ** 2
+
     def cells_in(self, region: Region | None) -> np.ndarray:
         """The (n, 2) cells whose centres lie in the region, row by row."""
         first, end = np.zeros(2, int), np.array([self.rows, self.columns])

@@ -138,8 +138,7 @@ class Analysis:
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that make an API call match this analysis."""
-        where = {"device": str(self.runtime.device), "precision": self.runtime.precision}
-        return {"stride": self.stride, "tissue_only": self.tissue_only, **where}
+        return {"stride": self.stride, "tissue_only": self.tissue_only, **self.runtime.options}
 
     @property
     def baseline(self) -> str:
@@ -149,7 +148,7 @@ class Analysis:
 
     @property
     def cell_mm2(self) -> float:
-        return (self.grid.stride_px * self.slide.require_mpp() / 1000) ** 2
+        return self.grid.cell_mm2(self.slide.require_mpp())
 
 
 @dataclass
