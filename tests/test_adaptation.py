@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import assert_parity, same_weights, tiny_model, write_slide
+from support import assert_parity, plain_activations, plain_patches, plain_probabilities, same_weights, tiny_model, write_slide
 from torch import nn
 
 import napari_ttt as ttt
@@ -24,7 +24,7 @@ from napari_ttt.models.profile import Profile
 from napari_ttt.models.storage import save_model
 from napari_ttt.progress import silent
 from napari_ttt.sample_data import SAMPLE_SLIDES
-from napari_ttt.tasks.shifts import blur
+from napari_ttt.tasks.shifts import blur, noise
 
 A, B = ttt.Region.box(300, 900, 124, 124), ttt.Region.box(900, 500, 186, 124)
 QUICK = {"memo": {"views": 4, "step_size": 0.01}, "ttt++": {"steps": 2}}
@@ -187,3 +187,16 @@ def test_auto_does_not_take_fat_for_a_pale_stain(data, lymph_node):
     tumour = pink.subset(np.flatnonzero(pink.labels == 1)[:300])
     before, after = accuracy_before_and_after(lymph_node, fatty, tumour.patches, 1)
     assert after >= before - 0.05
+
+
+def test_auto_gives_nearly_blank_patches_the_stain_step_alone(nest, lymph_node):
+    adapted, runtime = ttt.adapt(nest, lymph_node), choose_runtime("cpu", "fp32")
+    tissue = plain_patches(nest, lymph_node, ttt.predict(nest, lymph_node, B).boxes)
+    pixels = torch.stack([tissue, noise(250 - (255 - tissue) // 20, 1, np.random.default_rng(0))], 1).flatten(0, 1)
+    found = engine_for(adapted.network, runtime).classify(LoadedPatches(pixels), ["layer1"])
+    recoloured = adapted.network.colour(pixels)
+    for rows, model, other in ((slice(0, None, 2), adapted, lymph_node), (slice(1, None, 2), lymph_node, adapted)):
+        expected, wrong = (plain_activations(each, recoloured[rows], "layer1").mean((2, 3)) for each in (model, other))
+        np.testing.assert_allclose(found.features["layer1"][rows], expected, atol=1e-3)
+        assert np.abs(expected - wrong).max() > 0.1
+        np.testing.assert_allclose(found.probabilities[rows], plain_probabilities(model, recoloured[rows]), atol=1e-3)

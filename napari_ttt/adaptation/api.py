@@ -63,5 +63,10 @@ def apply_method(method: Method, target: Target) -> Model:
     report = Report(method.name, method.model_dump(), target.seed, outcome.summary, declined, outcome.losses)
     network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
     methods = target.model.config.adapted_by + (() if declined else (method.name,))
-    added = {"adapted_by": methods, "has_colour_map": network.colour is not None, "patch_step": network.patch_step}
+    added = {
+        "adapted_by": methods,
+        "has_colour_map": network.colour is not None,
+        "patch_step": network.patch_step,
+        "spares_blank_patches": network.spares_blank_patches,
+    }
     return replace(target.model, config=target.model.config.model_copy(update=added), network=network, report=report)

@@ -20,7 +20,7 @@ from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import blank_levels, kinds_of
+from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.entropy import stepped_for
 
@@ -61,12 +61,22 @@ class Engine:
         exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
         self._exact = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._fast = tapped(in_reduced_precision(self._exact, runtime))
+        self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
 
     @torch.inference_mode()
     def run(
         self, pixels: Tensor, layers: Sequence[str] = (), mask: Callable[[Tensor], Tensor] | None = None
     ) -> Outputs:
         """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
+        if self._for_blank is None:
+            return self._run(pixels, layers, mask)
+        is_blank = is_nearly_blank(pixels, self._exact.colour)
+        routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
+        return _in_order(
+            [(rows, engine._run(pixels[rows.tolist()], layers, mask)) for engine, rows in routes.items() if len(rows)]
+        )
+
+    def _run(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
         shown = mask(pixels) if mask else pixels
         with self._turn, self.runtime.repeatable(), collecting(layers) as taken:
             if self._patch_step:
@@ -108,18 +118,23 @@ class Engine:
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
         """Outputs for all patches, in their order."""
-        chunks, parts, done = [], [], 0
+        parts, done = [], 0
         for indices, outputs in self.stream(patches, layers):
-            chunks.append(indices)
-            parts.append(outputs)
+            parts.append((indices, outputs))
             done += len(indices)
             progress(Step("Classifying", done, len(patches)))
-        order = np.argsort(np.concatenate(chunks))
-        return Outputs(
-            np.concatenate([part.probabilities for part in parts])[order],
-            {layer: np.concatenate([part.features[layer] for part in parts])[order] for layer in layers},
-            np.concatenate([part.blank_levels for part in parts])[order if layers else slice(0)],
-        )
+        return _in_order(parts)
+
+
+def _in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
+    """Join outputs by their patches' indices."""
+    chunks, outputs = zip(*parts, strict=True)
+    order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features
+    return Outputs(
+        np.concatenate([part.probabilities for part in outputs])[order],
+        {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},
+        np.concatenate([part.blank_levels for part in outputs])[order if layers else slice(0)],
+    )
 
 
 _engines: WeakKeyDictionary[Network, dict[Runtime, Engine]] = WeakKeyDictionary()

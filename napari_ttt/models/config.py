@@ -1,5 +1,6 @@
 """A model's config.json: WSInfer's keys, then ours."""
 
+import operator
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
@@ -61,6 +62,8 @@ class ModelConfig(_Frozen):
     adapted_by: tuple[str, ...] = ()  # the methods that made it from the trained model
     has_colour_map: bool = False
     patch_step: PatchStep | None = None
+    # Left out where false, so that a model's fingerprint does not depend on it.
+    spares_blank_patches: bool = Field(False, exclude_if=operator.not_)
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:

@@ -1,6 +1,7 @@
 """The thesis's three parts: a shared encoder, a class head and a self-supervised head."""
 
-from typing import Any
+import copy
+from typing import Any, Self
 
 import timm
 import torch
@@ -12,6 +13,7 @@ from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.config import ModelConfig
 
 PROJECTION_WIDTH = 128
+_MOMENTS = ("mean", "var")
 
 
 class Network(nn.Module):
@@ -40,6 +42,9 @@ class Network(nn.Module):
         self.projection = None
         if config.secondary_task == "simclr":
             self.projection = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
+        self.spares_blank_patches = False
+        if config.spares_blank_patches:
+            self.spare_blank_patches()
 
     def encode(self, pixels: Tensor) -> Tensor:
         images = pixels.float() if self.colour is None else self.colour(pixels)
@@ -54,6 +59,21 @@ class Network(nn.Module):
 
     def batch_norms(self) -> dict[str, nn.BatchNorm2d]:
         return {name: layer for name, layer in self.encoder.named_modules() if isinstance(layer, nn.BatchNorm2d)}
+
+    def spare_blank_patches(self) -> None:
+        """Keep today's batch-norm statistics for nearly blank patches, whatever they become for the others."""
+        self.spares_blank_patches = True
+        for norm in self.batch_norms().values():
+            for moment in _MOMENTS:
+                norm.register_buffer(f"blank_{moment}", norm.get_buffer(f"running_{moment}").clone())
+
+    def for_blank_patches(self) -> Self:
+        twin = copy.deepcopy(self)
+        twin.spares_blank_patches = False
+        for norm in twin.batch_norms().values():
+            for moment in _MOMENTS:
+                norm.get_buffer(f"running_{moment}").copy_(norm.get_buffer(f"blank_{moment}"))
+        return twin
 
 
 def create_encoder(architecture: str, *, pretrained: bool) -> Any:

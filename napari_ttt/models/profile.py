@@ -10,6 +10,9 @@ from typing import Any, Self
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
+
+from napari_ttt.models.colour import ColourMap
 
 COLOUR_COUNT = 32_768
 BLANK_LEVELS = 3
@@ -60,6 +63,12 @@ def blank_levels(pixels: Tensor) -> np.ndarray:
     red, green, blue = pixels.unbind(1)
     shares = (torch.minimum(torch.minimum(red, green), blue) >= _BLANK_PIXEL).mean((1, 2), dtype=torch.float32)
     return np.digitize(shares.cpu().numpy(), _BLANK_SHARES)
+
+
+def is_nearly_blank(pixels: Tensor, colour: ColourMap | None) -> np.ndarray:
+    """(n,). Judged on 4 × 4 means, so that noise does not pass for tissue, and after any colour correction."""
+    coarse = functional.avg_pool2d(pixels.float(), 4)
+    return blank_levels(colour(coarse) if colour else coarse) == BLANK_LEVELS - 1
 
 
 def kinds_of(labels: np.ndarray, levels: np.ndarray) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The thesis's joint training: (1 − λ)·cross entropy + λ·SimCLR on a shared encoder."""
 
 import itertools
-import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -16,10 +15,10 @@ from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.progress import Progress, Step
 from napari_ttt.tasks import augment
 from napari_ttt.tasks.simclr import simclr_loss, two_views
+from napari_ttt.training.schedule import warm_cosine
 from napari_ttt.training.settings import TrainingSettings
 
 _AUGMENTATIONS = {"mild": augment.mild, "strong": augment.strong}
-_WARM_UP_SHARE = 0.05
 _WEIGHT_DECAY = 0.05
 
 
@@ -51,7 +50,7 @@ def fit(
     random = np.random.default_rng(settings.seed)
     network.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.AdamW(network.parameters(), settings.learning_rate, weight_decay=_WEIGHT_DECAY)
-    schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: _rate_factor(step / settings.steps))
+    schedule = warm_cosine(optimiser, settings.steps)
     batches = stratified_batches(data.labels, settings.batch_size, random)
     for step, indices in enumerate(itertools.islice(batches, settings.steps), 1):
         images = _AUGMENTATIONS[settings.augment](data.patches.read(indices, runtime.device).float(), random)
@@ -92,7 +91,3 @@ def stratified_batches(labels: np.ndarray, size: int, random: np.random.Generato
     classes = itertools.cycle([endless(np.flatnonzero(labels == label)) for label in np.unique(labels)])
     while True:
         yield np.array([next(members) for members in itertools.islice(classes, size)])
-
-
-def _rate_factor(done: float) -> float:
-    return min(1, 0.01 + done / _WARM_UP_SHARE) * (1 + math.cos(math.pi * done)) / 2
