@@ -10,6 +10,7 @@ from pathlib import Path
 import foreign_models
 import numpy as np
 from adaptation_data import UNSHIFTED, Plan, bundled_models, labelled_sets, run_plans
+from markdown_table import table
 
 from napari_ttt.evaluation.assembly import MIXES
 from napari_ttt.evaluation.contenders import step_size_contender
@@ -50,12 +51,6 @@ def where(cells, **wanted):
         return all(fields[name] == value for name, value in wanted.items())
 
     return [scores for cell, scores in cells.items() if fits(cell)]
-
-
-def table(title, header, rows):
-    print(f"\n### {title}\n")
-    for row in (header, ["---"] * len(header), *rows):
-        print(f"| {' | '.join(map(str, row))} |")
 
 
 def report_harm(name, trials):

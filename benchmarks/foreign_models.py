@@ -42,6 +42,10 @@ def dinov2_with_profile(pink, runtime):
     return replace(model, profile=build_profile(model.network, pink, runtime, silent))
 
 
+def dinov2_at_224(pink, runtime):
+    return _with_linear_head("dinov2", Dinov2(), 224, pink, runtime)
+
+
 def _with_linear_head(name, encoder, input_px, data, runtime):
     config = ModelConfig(
         architecture=name,

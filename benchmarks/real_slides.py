@@ -1,4 +1,4 @@
-"""The verdict's false alarms, and `auto` through the public API on contiguous tissue with tumour masks.
+"""`auto` through the public API on contiguous tissue with tumour masks.
 
 Usage: python benchmarks/real_slides.py DATA
 """
@@ -9,27 +9,11 @@ from pathlib import Path
 
 import numpy as np
 import tifffile
-from adaptation_data import bundled_models, labelled_sets
 from PIL import Image
 
 import napari_ttt as ttt
-from napari_ttt.evaluation.assembly import assemble
-from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.shift.measure import measure_patches
 
 BCSS_MPP = 0.28
-
-
-def count_verdicts(data):
-    sets, runtime = labelled_sets(data, "report"), choose_runtime()
-    print("| Data | Regions | none | mild | strong |")
-    for name, model in bundled_models().items():
-        regions = [region for slide in assemble(sets[name], (8, 64), 6, seed=0) for region in slide.regions]
-        verdicts = [
-            measure_patches(sets[name].patches.subset(each.patches), model, runtime).verdict for each in regions
-        ]
-        shares = (f"{verdicts.count(verdict) / len(verdicts):.0%}" for verdict in ("none", "mild", "strong"))
-        print(f"| {name} | {len(verdicts)} | {' | '.join(shares)} |")
 
 
 def score_breast_tissue(data):
@@ -52,4 +36,3 @@ def score_breast_tissue(data):
 
 if __name__ == "__main__":
     score_breast_tissue(Path(sys.argv[1]))
-    count_verdicts(Path(sys.argv[1]))

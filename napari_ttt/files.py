@@ -36,11 +36,17 @@ def new_folder(folder: Path) -> Iterator[Path]:
 
 @contextmanager
 def replacing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
-    """Yield a draft folder whose files of these names move into `folder` when the block succeeds."""
+    """Yield a draft folder whose files of these names replace those in `folder` when the block succeeds.
+
+    One that the block does not write is removed, so that no earlier run's file passes for this one's.
+    """
     with _scratch_in(folder) as draft:
         yield draft
         for name in names:
-            (draft / name).replace(folder / name)
+            if (draft / name).exists():
+                (draft / name).replace(folder / name)
+            else:
+                (folder / name).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -31,6 +31,13 @@ def write_slide(path, pixels, mpp=0.5, downsamples=(1,), **options):
     return path
 
 
+def write_patches(folder, pixels):
+    folder.mkdir(parents=True)
+    for number, patch in enumerate(pixels):
+        Image.fromarray(patch.permute(1, 2, 0).numpy()).save(folder / f"{number:03}.png")
+    return folder
+
+
 def tissue_beside_glass(nest, path, mpp=0.5):
     """2400 × 1200 px, with tissue in the left half."""
     pixels = np.full((1200, 2400, 3), GLASS, np.uint8)

@@ -7,7 +7,15 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import assert_parity, plain_activations, plain_patches, plain_probabilities, same_weights, tiny_model, write_slide
+from support import (
+    assert_parity,
+    plain_activations,
+    plain_patches,
+    plain_probabilities,
+    same_weights,
+    tiny_model,
+    write_slide,
+)
 from torch import nn
 
 import napari_ttt as ttt
@@ -83,7 +91,7 @@ def without_batch_norm():
         ("tent", "batch-norm layers and tiny has none"),
         ("ttt-simclr", "SimCLR head.*--task simclr"),
         ("ttt++", "SimCLR head.*--task simclr"),
-        *((name, "needs a profile.*napari-ttt train") for name in ("histogram", "reinhard", "macenko")),
+        *((name, "needs a profile.*napari-ttt profile") for name in ("histogram", "reinhard", "macenko")),
     ],
 )
 def test_a_method_that_cannot_apply_says_why_and_what_to_do(nest, method, message):

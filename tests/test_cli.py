@@ -86,7 +86,7 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, nest, monkeypatch, c
 
     assert run("predict", nest.path, out=tmp_path) == 0
     before = {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()}
-    monkeypatch.setattr(writers, "_rows", fill_up)
+    monkeypatch.setattr(writers, "numeric_rows", fill_up)
     assert run("predict", nest.path, out=tmp_path, options=[*IN_BOX, "--overwrite"]) == 1
     assert "No space left on device" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()} == before

@@ -10,9 +10,11 @@ from napari_ttt.errors import Error
 COMMANDS = {
     "predict": "write each slide's class map",
     "adapt": "make one frozen model, adapted to these slides",
-    "shift": "measure how far each slide is from the model's training data",
-    "context": "classify a slide's patches with less and less of their surroundings",
+    "shift": "rank slides by how far they are from the training data, or from other tissue",
+    "context": "classify patches with less and less of their surroundings",
     "train": "train a model that can adapt, from labelled patches",
+    "profile": "give a model a profile of its source domain, from tissue with or without labels",
+    "pixelcnn": "train a PixelCNN on unlabelled tissue, with no classifier",
     "evaluate": "compare adaptation methods on labelled patches",
 }
 

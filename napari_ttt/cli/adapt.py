@@ -9,7 +9,7 @@ from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.storage import load_model
-from napari_ttt.results.adapted_model import save_adapted
+from napari_ttt.results.derived_models import save_adapted
 from napari_ttt.slides.slide import open_slide
 
 

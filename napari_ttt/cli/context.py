@@ -1,18 +1,89 @@
 """napari-ttt context"""
 
-from napari_ttt.cli.slide_runs import SlideRun, run_slides, slide_parser
-from napari_ttt.context.sweep import ablate_context
-from napari_ttt.results.writers import CONTEXT_FILES, write_context
+from argparse import Namespace
+from pathlib import Path
+
+import numpy as np
+
+from napari_ttt.adaptation.api import adapt, apply_method, configure
+from napari_ttt.adaptation.method import Target
+from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
+from napari_ttt.context.border import FILLS, Borders
+from napari_ttt.context.sweep import ContextSweep, companion
+from napari_ttt.errors import Error
+from napari_ttt.inference.labelled import has_labels, is_patch_list, read_labelled, read_unlabelled
+from napari_ttt.inference.patches import Patches, select_patches
+from napari_ttt.models.model import Model
+from napari_ttt.models.storage import load_model
+from napari_ttt.progress import Progress
+from napari_ttt.results.context import CONTEXT_FILES, write_context
+from napari_ttt.results.tables import Record
+from napari_ttt.results.writers import describe_model
+from napari_ttt.slides.class_names import relabel
 
 
 def run(arguments: list[str]) -> int:
-    parser = slide_parser("context")
+    parser = slide_parser("context", "a slide, or a folder or CSV list of patches, with or without labels")
     parser.add_argument("--centre", type=int, help="pixels always kept (default: the model's, or a third of a patch)")
+    parser.add_argument("--fill", choices=FILLS, default="black", help="what hides the border (default: black)")
+    second = parser.add_mutually_exclusive_group()
+    second.add_argument("--versus", metavar="MODEL", help="a second model, for the same tables and plots")
+    second.add_argument("--adapt", choices=METHODS, help="compare with the model as this method adapts it")
     options = parser.parse_args(arguments)
+    runs = SlideRuns(options, CONTEXT_FILES)
+    model = runs.model
+    Borders.of(model.config, options.centre, options.fill)
+    versus = load_model(options.versus) if options.versus else None
 
-    def work(job: SlideRun) -> str:
-        sweep = ablate_context(job.slide, job.model, job.region, centre=options.centre, **job.keywords)
-        write_context(job.folder, sweep, job.record)
-        return sweep.summary
+    def on_slide(job: SlideRun) -> str:
+        patches = select_patches(
+            job.slide, model.config, job.region, job.keywords["stride"], job.keywords["tissue_only"]
+        )
+        other = adapt(job.slide, model, job.region, options.adapt, **job.keywords) if options.adapt else versus
+        return _sweep(options, runs, patches, other, None, job.folder, job.record, job.progress)
 
-    return run_slides(options, CONTEXT_FILES, work)
+    def on_patches(path: Path, folder: Path, progress: Progress) -> str:
+        if options.region:
+            raise Error(f"{path.name} holds patches, which have no position: leave out --region.")
+        data = read_labelled(path, model.classes) if has_labels(path) else read_unlabelled(path)
+        data.require_size(model.config)
+        other = versus
+        if options.adapt:
+            other = apply_method(configure(options.adapt, {}), Target(model, [data.patches], runs.runtime, 0, progress))
+        truth = data.labels if any(data.classes) else None
+        record = {**describe_model(model), "patches": path.resolve().name, **runs.runtime.options}
+        return _sweep(options, runs, data.patches, other, truth, folder, record, progress)
+
+    def work(path: Path, folder: Path, progress: Progress) -> str:
+        return (
+            on_patches(path, folder, progress) if is_patch_list(path) else on_slide(runs.open(path, folder, progress))
+        )
+
+    return runs.each_path(work)
+
+
+def _sweep(
+    options: Namespace,
+    runs: SlideRuns,
+    patches: Patches,
+    other: Model | None,
+    truth: np.ndarray | None,
+    folder: Path,
+    record: Record,
+    progress: Progress,
+) -> str:
+    first = ContextSweep.empty(patches, runs.model, options.centre, options.fill)
+    sweeps = first.beside(companion(first, other) if other else None)
+    labels = [None if truth is None else relabel(truth, first.classes, each.classes) for each in sweeps.values()]
+    try:
+        for sweep, its_labels in zip(sweeps.values(), labels, strict=True):
+            sweep.run(runs.runtime, progress, its_labels)
+    except KeyboardInterrupt:
+        # A part must not take the place of an earlier, whole result.
+        if first.is_done.any() and not (folder / CONTEXT_FILES[-1]).exists():
+            write_context(folder, sweeps, labels, record)
+            print(f"What was finished is saved in {folder}.")
+        raise
+    write_context(folder, sweeps, labels, record)
+    return first.summary

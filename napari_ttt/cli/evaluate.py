@@ -1,6 +1,5 @@
 """napari-ttt evaluate"""
 
-import json
 from argparse import Namespace
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -19,6 +18,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.models.storage import load_model
 from napari_ttt.progress import Step
 from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells
+from napari_ttt.results.tables import write_record
 from napari_ttt.results.writers import describe_model
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
 from napari_ttt.training.split import HALVES, take_half
@@ -58,7 +58,7 @@ def run(arguments: list[str]) -> int:
         plot_gains(draft / "gains.png", scored)
         if options.step_sizes:
             plot_step_sizes(draft / "step-sizes.png", scored, options.step_sizes)
-        (draft / "run.json").write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+        write_record(draft / "run.json", record)
     _print_summary(trials, scored)
     print(f"Saved in {options.out}. For sensitivity, the positive class is {record['positive_class']}.")
     return 0
@@ -92,8 +92,7 @@ def _parse(arguments: list[str]) -> Namespace:
 
 def _read_data(options: Namespace, model: Model) -> LabelledPatches:
     data = read_labelled(options.data, model.classes)
-    if data.side_px != (side := model.config.patch_size_pixels):
-        raise Error(f"The patches are {data.side_px} px and {model.name} takes {side} px: cut them at its size.")
+    data.require_size(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))
     return take_half(data, options.half) if options.half else data

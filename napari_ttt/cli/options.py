@@ -28,8 +28,8 @@ def add_model_option(parser: ArgumentParser, default: str | None = None) -> None
     parser.add_argument("--model", default=default, required=default is None, help=choices)
 
 
-def add_slide_options(parser: ArgumentParser) -> None:
-    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE")
+def add_slide_options(parser: ArgumentParser, slides_help: str | None = None) -> None:
+    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE", help=slides_help)
     add_model_option(parser)
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
     parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")

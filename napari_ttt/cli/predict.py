@@ -3,7 +3,7 @@
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.options import add_settings, given_settings
-from napari_ttt.cli.slide_runs import SlideRun, run_slides, slide_parser
+from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
 from napari_ttt.errors import Error
 from napari_ttt.inference.prediction import predict
 from napari_ttt.results.writers import PREDICTION_FILES, write_prediction
@@ -29,4 +29,4 @@ def run(arguments: list[str]) -> int:
         write_prediction(job.folder, prediction, job.record, model.report)
         return f"{len(prediction.patches):,} patches. {model.report or ''}".strip()
 
-    return run_slides(options, PREDICTION_FILES, work)
+    return SlideRuns(options, PREDICTION_FILES).each(work)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from napari_ttt.adaptation.api import apply_method
 from napari_ttt.adaptation.method import Method, Target
@@ -18,7 +17,7 @@ from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import silent
-from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
+from napari_ttt.tasks.shifts import simulate
 
 AS_IS = "none"
 
@@ -60,7 +59,8 @@ class Bench:
         self._name, self._shift, self._seed = name, shift, seed
         self._model, self._labels, self._slides, self._runtime = model, data.labels, slides, runtime
         self._used = np.unique(np.concatenate([slide.patches for slide in slides]))
-        self._pixels = _shifted(load_pixels(data.patches.subset(self._used), torch.device("cpu")), shift, seed)
+        pixels = load_pixels(data.patches.subset(self._used), torch.device("cpu"))
+        self._pixels = pixels if shift == AS_IS else simulate(pixels, shift, 1.0, seed)
         self._before = self._classify(model, self._used)
 
     def run(self, method: Method, sizes: Sequence[int] | None = None, repeats: int | None = None) -> Iterator[Trial]:
@@ -94,10 +94,3 @@ class Bench:
 
     def _classify(self, model: Model, patches: np.ndarray) -> np.ndarray:
         return engine_for(model.network, self._runtime).classify(self._source(patches)).probabilities
-
-
-def _shifted(pixels: Tensor, shift: str, seed: int) -> Tensor:
-    if shift == AS_IS:
-        return pixels
-    random = np.random.default_rng(seed)
-    return torch.cat([SIMULATED_SHIFTS[shift](batch, 1.0, random) for batch in pixels.split(64)])

@@ -1,4 +1,4 @@
-"""Checking what the four slide calls are given."""
+"""Checking what the slide calls are given."""
 
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
@@ -7,10 +7,17 @@ from napari_ttt.slides.slide import Slide
 
 
 def check_arguments(slide: object, model: object, region: object) -> None:
-    for name, value, is_right, way in (
-        ("slide", slide, isinstance(slide, Slide), "open_slide(path)"),
-        ("model", model, isinstance(model, Model), "load_model(name)"),
-        ("region", region, isinstance(region, Region | None), "Region.box(x, y, width, height), or None"),
-    ):
-        if not is_right:
-            raise Error(f"The {name} cannot be a {type(value).__name__}: pass {way}.")
+    check_place(slide, region)
+    if not isinstance(model, Model):
+        raise _wrong("model", model, "load_model(name)")
+
+
+def check_place(slide: object, region: object) -> None:
+    if not isinstance(slide, Slide):
+        raise _wrong("slide", slide, "open_slide(path)")
+    if not isinstance(region, Region | None):
+        raise _wrong("region", region, "Region.box(x, y, width, height), or None")
+
+
+def _wrong(name: str, value: object, way: str) -> Error:
+    return Error(f"The {name} cannot be a {type(value).__name__}: pass {way}.")

@@ -43,6 +43,10 @@ class Outputs(NamedTuple):
     def kinds(self) -> np.ndarray:
         return kinds_of(self.probabilities.argmax(1), self.blank_levels)
 
+    def take(self, rows: np.ndarray) -> "Outputs":
+        features = {layer: values[rows] for layer, values in self.features.items()}
+        return Outputs(self.probabilities[rows], features, self.blank_levels[rows])
+
 
 class Engine:
     """Tuned private copies of one network on one runtime. Safe to call from several threads."""
@@ -72,7 +76,7 @@ class Engine:
             return self._run(pixels, layers, mask)
         is_blank = is_nearly_blank(pixels, self._exact.colour)
         routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
-        return _in_order(
+        return in_order(
             [(rows, engine._run(pixels[rows.tolist()], layers, mask)) for engine, rows in routes.items() if len(rows)]
         )
 
@@ -83,8 +87,10 @@ class Engine:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
             else:
                 probabilities = self._without_near_ties(shown)
-            features = {layer: torch.cat(parts).cpu().numpy() for layer, parts in taken.items()}
+            features = {layer: torch.cat(parts or [torch.empty(0)]).cpu().numpy() for layer, parts in taken.items()}
             result = probabilities.cpu().numpy()
+        for layer in (name for name, values in features.items() if len(values) != len(pixels)):
+            raise Error(f"The layer {layer} does not give one output a patch: choose another.")
         if not np.isfinite(result).all():
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
         return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int))
@@ -123,10 +129,10 @@ class Engine:
             parts.append((indices, outputs))
             done += len(indices)
             progress(Step("Classifying", done, len(patches)))
-        return _in_order(parts)
+        return in_order(parts)
 
 
-def _in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
+def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
     """Join outputs by their patches' indices."""
     chunks, outputs = zip(*parts, strict=True)
     order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features

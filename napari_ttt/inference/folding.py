@@ -20,7 +20,7 @@ def fold_batch_norms(network: Network) -> Network:
     pairs: list[tuple[nn.Conv2d, nn.BatchNorm2d]] = []
 
     def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        if type(module) is nn.Conv2d:
+        if type(module) is nn.Conv2d and names[module] not in network.layers:  # folding changes its output
             outputs[:] = [(module, output)]
         elif type(module) is nn.BatchNorm2d and outputs and outputs[0][1] is inputs[0]:
             pairs.append((outputs[0][0], module))

@@ -1,7 +1,6 @@
-"""Labelled patches on disk: one folder a class, or a CSV list."""
+"""Patches on disk: one folder a class, or a CSV list."""
 
 import csv
-import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,11 +10,15 @@ import numpy as np
 from PIL import Image
 
 from napari_ttt.errors import Error
-from napari_ttt.inference.patches import FilePatches
+from napari_ttt.inference.patches import FilePatches, PatchShape
+from napari_ttt.models.pixelcnn import Crops
+from napari_ttt.slides.class_names import name_key
 
 _IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
+_LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SEPARATORS = ",;\t|"
 _COLUMNS = ("path", "label", "slide", "region")
+_Row = tuple[Path, str, str, str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +39,12 @@ class LabelledPatches:
         columns = (column[indices] for column in (self.labels, self.slides, self.regions))
         return LabelledPatches(self.patches.subset(indices), self.side_px, self.classes, *columns)
 
+    def require_size(self, shape: PatchShape) -> None:
+        """Resizing would change the scale unnoticed. A PixelCNN crops, so larger ones will do for it."""
+        side = shape.patch_size_pixels
+        if self.side_px < side or (self.side_px > side and not isinstance(shape, Crops)):
+            raise Error(f"The patches are {self.side_px} px and the model takes {side} px: cut them at its size.")
+
     def on_slides(self, names: Sequence[str]) -> np.ndarray:
         """A mask of the patches from these slides."""
         wanted = [_slide_key(name) for name in names]
@@ -52,53 +61,79 @@ def read_labelled(source: Path, classes: Sequence[str] | None = None) -> Labelle
     rows = sorted(_list_folders(source) if source.is_dir() else _list_csv(source))
     if not rows:
         raise Error(f"{source} holds no labelled images: give a folder of class folders, or a CSV list.")
+    return _from_rows(source, rows, classes)
+
+
+def read_unlabelled(source: Path) -> LabelledPatches:
+    """Every image under a folder, or in a list, as one nameless class."""
+    rows = [(path, "", "", "") for path in _images_under(source)] if source.is_dir() else _list_csv(source, ("path",))
+    if not rows:
+        raise Error(f"{source} holds no images: give a folder of patches, a CSV list of them, or a slide.")
+    return _from_rows(source, sorted((path, "", slide, region) for path, _, slide, region in rows), None)
+
+
+def is_patch_list(source: Path) -> bool:
+    return source.is_dir() or source.suffix.lower() in _LIST_SUFFIXES
+
+
+def has_labels(source: Path) -> bool:
+    if source.is_dir():
+        return bool(_class_folders(source))
+    return is_patch_list(source) and any(label for _, label, _, _ in _list_csv(source, ("path",)))
+
+
+def _from_rows(source: Path, rows: list[_Row], classes: Sequence[str] | None) -> LabelledPatches:
     paths, labels, slides, regions = zip(*rows, strict=True)
     if classes is None:
         # The commonest spelling names the class.
-        spellings = {_label_key(label): label for label, _ in reversed(Counter(labels).most_common())}
+        spellings = {name_key(label): label for label, _ in reversed(Counter(labels).most_common())}
         classes = [spellings[key] for key in sorted(spellings)]
-    index_of = {_label_key(name): index for index, name in enumerate(classes)}
+    index_of = {name_key(name): index for index, name in enumerate(classes)}
     for label in dict.fromkeys(labels):
-        if _label_key(label) not in index_of:
+        if name_key(label) not in index_of:
             raise Error(f"{source} has the class {label!r}, which is not one of {', '.join(classes)}: rename it.")
     return LabelledPatches(
         FilePatches(paths),
         _common_side(paths),
         tuple(classes),
-        np.array([index_of[_label_key(label)] for label in labels]),
+        np.array([index_of[name_key(label)] for label in labels]),
         np.array([_slide_key(slide) for slide in slides]),
-        np.array([_label_key(region) for region in regions]),
+        np.array([name_key(region) for region in regions]),
     )
 
 
-def _list_folders(root: Path) -> list[tuple[Path, str, str, str]]:
+def _class_folders(root: Path) -> list[Path]:
+    return [entry for entry in root.iterdir() if entry.is_dir() and not entry.name.startswith((".", "__"))]
+
+
+def _images_under(folder: Path) -> list[Path]:
+    images = (path for path in folder.rglob("*") if path.suffix.lower() in _IMAGE_SUFFIXES)
+    return [path for path in images if not any(part.startswith(".") for part in path.relative_to(folder).parts)]
+
+
+def _list_folders(root: Path) -> list[_Row]:
     rows = []
-    for folder in (entry for entry in root.iterdir() if entry.is_dir() and not entry.name.startswith((".", "__"))):
-        paths = [
-            path
-            for path in folder.rglob("*")
-            if path.suffix.lower() in _IMAGE_SUFFIXES and not path.name.startswith(".")
-        ]
-        if not paths:
+    for folder in _class_folders(root):
+        if not (paths := _images_under(folder)):
             raise Error(f"The class folder {folder} holds no images: fill or remove it.")
         rows += [(path, folder.name, "", "") for path in paths]
     return rows
 
 
-def _list_csv(path: Path) -> list[tuple[Path, str, str, str]]:
+def _list_csv(path: Path, needed: tuple[str, ...] = ("path", "label")) -> list[_Row]:
     try:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except (OSError, UnicodeDecodeError) as error:
         raise Error(f"{path} cannot be read as UTF-8 text: save it as CSV UTF-8.") from error
-    start, separator, header = _find_header(lines, path)
-    rows: dict[Path, tuple[Path, str, str, str]] = {}
+    start, separator, header = _find_header(lines, path, needed)
+    rows: dict[Path, _Row] = {}
     for number, cells in enumerate(csv.reader(lines[start + 1 :], delimiter=separator), start + 2):
         record = dict(zip(header, map(str.strip, cells), strict=False))
         if not any(record.values()):
             continue
         image, label, slide, region = (record.get(column, "") for column in _COLUMNS)
-        if not (image and label):
-            raise Error(f"Line {number} of {path} lacks a path or a label: fill it in or delete the line.")
+        if not all(record.get(column) for column in needed):
+            raise Error(f"Line {number} of {path} lacks a {' or a '.join(needed)}: fill it in or delete the line.")
         if "slide" in header and not slide:
             raise Error(f"Line {number} of {path} lacks its slide: fill it in, or delete the slide column.")
         row = (path.parent / image.replace("\\", "/"), label, slide, region)
@@ -107,13 +142,13 @@ def _list_csv(path: Path) -> list[tuple[Path, str, str, str]]:
     return list(rows.values())
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str, list[str]]:
+def _find_header(lines: list[str], path: Path, needed: tuple[str, ...]) -> tuple[int, str, list[str]]:
     for index, line in enumerate(lines[:100]):
         for separator in _SEPARATORS:
-            header = [_label_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            if "path" in header and "label" in header:
+            header = [name_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
+            if set(needed) <= set(header):
                 return index, separator, header
-    raise Error(f"{path} has no header row with the columns path and label: add one.")
+    raise Error(f"{path} has no header row with {' and '.join(needed)}: add one.")
 
 
 def _common_side(paths: Sequence[Path]) -> int:
@@ -130,10 +165,6 @@ def _common_side(paths: Sequence[Path]) -> int:
     return next(iter(sizes))[0]
 
 
-def _label_key(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
-
-
 def _slide_key(name: str) -> str:
     """Spreadsheets save slide 05 as 5."""
-    return str(int(name)) if name.isdecimal() else _label_key(name)
+    return str(int(name)) if name.isdecimal() else name_key(name)

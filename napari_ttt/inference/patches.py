@@ -1,9 +1,11 @@
 """Patch sources. A slide region and a folder of images look the same to everything downstream."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
@@ -12,13 +14,23 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_ttt.errors import Error
-from napari_ttt.models.config import ModelConfig
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.slides.tissue import find_tissue
 
 _MAX_BLOCK_PX = 4096
+
+
+class PatchShape(Protocol):
+    """What to cut from a slide. A model's configuration is one."""
+
+    @property
+    def patch_size_pixels(self) -> int: ...
+    @property
+    def labelled_pixels(self) -> int: ...
+    @property
+    def spacing_um_px(self) -> float: ...
 
 
 class Patches(ABC):
@@ -65,6 +77,12 @@ class FilePatches(Patches):
     def __len__(self) -> int:
         return len(self.paths)
 
+    @property
+    def names(self) -> list[str]:
+        """The paths, from the folder that they share."""
+        root = os.path.commonpath([path.absolute().parent for path in self.paths])
+        return [path.absolute().relative_to(root).as_posix() for path in self.paths]
+
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         pixels = np.stack([_read_image(self.paths[index]) for index in indices])
         return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
@@ -74,11 +92,43 @@ class FilePatches(Patches):
 
 
 @dataclass(frozen=True, eq=False)
+class JoinedPatches(Patches):
+    """Several sources of one patch size, in any order."""
+
+    parts: Sequence[Patches]
+    owners: np.ndarray  # each patch's part
+    rows: np.ndarray  # and its index there
+
+    @classmethod
+    def of(cls, parts: Sequence[Patches]) -> Patches:
+        sizes = [len(part) for part in parts]
+        rows = np.concatenate([np.arange(size) for size in sizes])
+        return parts[0] if len(parts) == 1 else cls(parts, np.repeat(range(len(parts)), sizes), rows)
+
+    def __len__(self) -> int:
+        return len(self.owners)
+
+    @property
+    def independent_count(self) -> int:
+        owners, counts = np.unique(self.owners, return_counts=True)
+        return sum(min(count, self.parts[owner].independent_count) for owner, count in zip(owners, counts, strict=True))
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        owners, rows = self.owners[indices], self.rows[indices]
+        pixels = torch.cat([self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)])
+        return pixels[np.argsort(np.argsort(owners, kind="stable")).tolist()]
+
+    def subset(self, indices: np.ndarray) -> "JoinedPatches":
+        return replace(self, owners=self.owners[indices], rows=self.rows[indices])
+
+
+@dataclass(frozen=True, eq=False)
 class SlidePatches(Patches):
     slide: Slide
     grid: Grid
     cells: np.ndarray
     side_px: int  # in the model's pixels
+    drawn_from: int  # how many cells these were sampled from, since a thin sample of overlapping ones does not overlap
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -90,10 +140,15 @@ class SlidePatches(Patches):
     @property
     def independent_count(self) -> int:
         """How many patches that do not overlap would cover the same cells."""
-        return max(1, round(len(self) * min(1, self.grid.stride_px / self.grid.patch_px) ** 2))
+        return max(1, min(len(self), round(self.drawn_from * min(1, self.grid.stride_px / self.grid.patch_px) ** 2)))
 
     def subset(self, indices: np.ndarray) -> "SlidePatches":
         return replace(self, cells=self.cells[indices])
+
+    def recut(self, shape: PatchShape) -> "SlidePatches":
+        """Another model's patches around the same centres."""
+        grid = self.grid.with_patch(grid_for(self.slide, shape, None).patch_px)
+        return replace(self, grid=grid, side_px=shape.patch_size_pixels)
 
     def chunks(self, size: int) -> list[np.ndarray]:
         """Square blocks of the grid, so that each tile is decoded about once."""
@@ -120,7 +175,7 @@ class SlidePatches(Patches):
         return torch.cat([_resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
 
 
-def grid_for(slide: Slide, config: ModelConfig, stride: int | None) -> Grid:
+def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
     """The stride defaults to the part of the patch that a label describes, so all painted tissue is scored."""
     if stride is None:
         stride = config.labelled_pixels
@@ -132,7 +187,7 @@ def grid_for(slide: Slide, config: ModelConfig, stride: int | None) -> Grid:
 
 
 def select_patches(
-    slide: Slide, config: ModelConfig, region: Region | None, stride: int | None, tissue_only: bool
+    slide: Slide, config: PatchShape, region: Region | None, stride: int | None, tissue_only: bool
 ) -> SlidePatches:
     grid = grid_for(slide, config, stride)
     cells = grid.cells_in(region)
@@ -144,7 +199,7 @@ def select_patches(
         if len(cells) == 0:
             place = slide.path.name if region is None else "this region"
             raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
-    return SlidePatches(slide, grid, cells, config.patch_size_pixels)
+    return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
 
 
 def _resize(pixels: Tensor, side_px: int) -> Tensor:

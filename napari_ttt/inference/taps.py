@@ -31,5 +31,11 @@ def collecting(layers: Sequence[str]) -> Iterator[dict[str, list[Tensor]]]:
 
 def _take(layer: str, module: nn.Module, inputs: tuple, output: Tensor) -> None:
     if layer in _wanted.get({}):
-        positions = (2, 3) if output.ndim == 4 else (1,)  # of a feature map, or of a transformer's tokens
-        _wanted.get()[layer].append(output.mean(positions, dtype=torch.float32))
+        _wanted.get()[layer].append(_spatial_means(output[0] if isinstance(output, tuple) else output))
+
+
+def _spatial_means(output: Tensor) -> Tensor:
+    """Over a feature map's positions, or a transformer's tokens."""
+    if output.ndim == 2:
+        return output.float().clone()
+    return output.mean((2, 3) if output.ndim == 4 else 1, dtype=torch.float32)

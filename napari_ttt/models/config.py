@@ -63,7 +63,7 @@ class ModelConfig(_Frozen):
     has_colour_map: bool = False
     patch_step: PatchStep | None = None
     # Left out where false, so that a model's fingerprint does not depend on it.
-    spares_blank_patches: bool = Field(False, exclude_if=operator.not_)
+    spares_blank_patches: bool = Field(default=False, exclude_if=operator.not_)
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:

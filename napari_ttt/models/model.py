@@ -8,6 +8,7 @@ from typing import Any
 from napari_ttt.errors import Error
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.network import Network
+from napari_ttt.models.pixelcnn import Density
 from napari_ttt.models.profile import Profile
 
 
@@ -35,6 +36,7 @@ class Model:
     network: Network = field(repr=False)
     profile: Profile | None = field(default=None, repr=False)
     report: Report | None = None
+    density: Density | None = field(default=None, repr=False)
 
     @property
     def classes(self) -> list[str]:
@@ -52,6 +54,11 @@ class Model:
         if self.profile is None:
             raise Error(
                 f"{purpose} needs a profile of the training data and {self.name} has none: "
-                "use a model made by napari-ttt train."
+                "make one with napari-ttt profile."
             )
         return self.profile
+
+    def require_density(self) -> Density:
+        if self.density is None:
+            raise Error(f"{self.name} has no PixelCNN: add one with napari-ttt profile --pixelcnn-steps 4000.")
+        return self.density

@@ -1,6 +1,7 @@
 """The thesis's three parts: a shared encoder, a class head and a self-supervised head."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, Self
 
 import timm
@@ -48,14 +49,27 @@ class Network(nn.Module):
 
     def encode(self, pixels: Tensor) -> Tensor:
         images = pixels.float() if self.colour is None else self.colour(pixels)
-        if images.shape[-1] != self.input_pixels:
-            images = functional.interpolate(images, self.input_pixels, mode="bilinear", antialias=True)
-        images = (images - self.mean).div_(self.std)
+        images = (resize_input(images, self.input_pixels) - self.mean).div_(self.std)
         dtype = next(self.encoder.parameters()).dtype
         return self.encoder(images.to(dtype, memory_format=torch.channels_last)).float()
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.classifier(self.encode(pixels))
+
+    @property
+    def class_count(self) -> int:
+        return self.classifier.out_features
+
+    def also_watching(self, layers: Sequence[str]) -> Self:
+        """The same network, able to give the features of these modules of its encoder too."""
+        names = [name for name, _ in self.encoder.named_modules() if name]
+        for layer in set(layers) - set(names):
+            raise Error(f"There is no layer {layer!r}: choose from {', '.join(self.layers)}, or a module inside one.")
+        if set(layers) <= set(self.layers):
+            return self
+        twin = copy.copy(self)
+        twin.layers = tuple(name for name in names if name in (*self.layers, *layers))
+        return twin
 
     def batch_norms(self) -> dict[str, nn.BatchNorm2d]:
         return {name: layer for name, layer in self.encoder.named_modules() if isinstance(layer, nn.BatchNorm2d)}
@@ -74,6 +88,12 @@ class Network(nn.Module):
             for moment in _MOMENTS:
                 norm.get_buffer(f"running_{moment}").copy_(norm.get_buffer(f"blank_{moment}"))
         return twin
+
+
+def resize_input(images: Tensor, side_px: int) -> Tensor:
+    if images.shape[-1] == side_px:
+        return images
+    return functional.interpolate(images.float(), side_px, mode="bilinear", antialias=True)
 
 
 def create_encoder(architecture: str, *, pretrained: bool) -> Any:

@@ -36,6 +36,8 @@ class Profile:
     slides: np.ndarray
     # Single pixels from all over the source, in no order: (n, 3) uint8.
     colours: np.ndarray
+    # How far past the usual limit one-class regions that are new to the profile go, with no shift.
+    margin: float = 1.0
 
     def knows(self, kinds: np.ndarray) -> np.ndarray:
         """False for a nearly blank patch of a class that the source never shows so blank."""
@@ -43,7 +45,7 @@ class Profile:
         return (kinds % BLANK_LEVELS < BLANK_LEVELS - 1) | (counts[kinds] >= MIN_KIND_PATCHES)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        arrays = {name: values for name, values in vars(self).items() if name not in _BY_LAYER}
+        arrays = {name: np.atleast_1d(values) for name, values in vars(self).items() if name not in _BY_LAYER}
         for group, dtype in zip(_BY_LAYER, (np.float32, np.float32, np.float16), strict=True):
             arrays |= {f"{group}/{layer}": values.astype(dtype) for layer, values in vars(self)[group].items()}
         return arrays
@@ -55,7 +57,7 @@ class Profile:
         for group in _BY_LAYER:
             names = (name for name in arrays if name.startswith(f"{group}/"))
             fields[group] = {name.removeprefix(f"{group}/"): arrays[name].astype(np.float32) for name in names}
-        return cls(**fields)
+        return cls(**fields, margin=float(arrays.get("margin", [1])[0]))
 
 
 def blank_levels(pixels: Tensor) -> np.ndarray:

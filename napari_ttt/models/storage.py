@@ -1,10 +1,8 @@
-"""The model folder: config.json, model.safetensors, and optionally profile.safetensors and README.md."""
+"""The model folder: config.json, model.safetensors, and optionally a profile, a PixelCNN and a card."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 
-import safetensors.numpy
 import safetensors.torch
 import torch
 from pydantic import BaseModel
@@ -15,7 +13,8 @@ from napari_ttt.files import new_folder
 from napari_ttt.models.config import FORMAT_VERSION, ModelConfig
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
-from napari_ttt.models.profile import BLANK_LEVELS, Profile
+from napari_ttt.models.pixelcnn_file import PIXELCNN_FILE, load_pixelcnn, write_pixelcnn
+from napari_ttt.models.profile_file import read_profile, write_profile
 from napari_ttt.sample_data import BUNDLED_MODELS
 
 _CONFIG, _WEIGHTS, _PROFILE, _CARD = "config.json", "model.safetensors", "profile.safetensors", "README.md"
@@ -35,10 +34,11 @@ def load_model(source: str | os.PathLike[str]) -> Model:
         with torch.random.fork_rng(devices=[]):  # building layers must not move the caller's random stream
             network = Network(config, create_encoder(config.architecture, pretrained=False))
         _load_weights(network, folder / _WEIGHTS)
-        profile = _read_profile(folder / _PROFILE, network) if (folder / _PROFILE).exists() else None
+        profile = read_profile(folder / _PROFILE, network) if (folder / _PROFILE).exists() else None
     except (OSError, SafetensorError) as error:
         raise Error(f"The model {name} is incomplete or damaged ({error}): copy it again.") from error
-    return Model(name, config, network.eval().requires_grad_(False), profile)
+    density = load_pixelcnn(folder) if (folder / PIXELCNN_FILE).exists() else None
+    return Model(name, config, network.eval().requires_grad_(False), profile, density=density)
 
 
 def save_model(model: Model, folder: Path, card: str) -> None:
@@ -48,7 +48,9 @@ def save_model(model: Model, folder: Path, card: str) -> None:
         (draft / _WEIGHTS).write_bytes(safetensors.torch.save(weights))
         (draft / _CARD).write_text(card, encoding="utf-8")
         if model.profile:
-            (draft / _PROFILE).write_bytes(safetensors.numpy.save(model.profile.to_arrays()))
+            write_profile(draft / _PROFILE, model.profile, model.network)
+        if model.density:
+            write_pixelcnn(draft, model.density)
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:
@@ -75,7 +77,7 @@ def _download(repository: str) -> Path:
     from huggingface_hub import snapshot_download
 
     try:
-        return Path(snapshot_download(repository, allow_patterns=[_CONFIG, _WEIGHTS, _PROFILE]))
+        return Path(snapshot_download(repository, allow_patterns=[_CONFIG, _WEIGHTS, _PROFILE, PIXELCNN_FILE]))
     except (OSError, ValueError) as error:
         raise Error(
             f"Cannot download {repository} from Hugging Face: check the name and the network connection."
@@ -101,14 +103,3 @@ def _load_weights(network: Network, path: Path) -> None:
             f"({', '.join(sorted(wrong)[:5])}). Use the two files of one model."
         )
     network.load_state_dict(weights)
-
-
-def _read_profile(path: Path, network: Network) -> Profile:
-    with suppress(KeyError):
-        profile = Profile.from_arrays(safetensors.numpy.load_file(path))
-        kinds = network.classifier.out_features * BLANK_LEVELS
-        shapes = {name: (kinds, norm.num_features) for name, norm in network.batch_norms().items()}
-        found = {name: means.shape for name, means in profile.means.items()}
-        if found == shapes and profile.features.keys() == set(network.layers):
-            return profile
-    raise Error(f"{path} is not this model's profile: restore the one that was saved with it.")

@@ -2,12 +2,36 @@
 
 import numpy as np
 
+_BLOCK_ROWS = 64
+
 
 def wasserstein_per_filter(source: np.ndarray, target: np.ndarray) -> np.ndarray:
-    """The distance between each column of (m, filters) `source` and of (n, filters) `target`."""
-    m, n = len(source), len(target)
-    # The area between two quantile functions, which step at the same places for every filter.
-    steps = np.union1d(np.arange(m) * n, np.arange(n) * m)
-    widths = np.diff(steps, append=m * n) / (m * n)
-    gaps = np.sort(source, axis=0)[steps // n] - np.sort(target, axis=0)[steps // m]
-    return widths @ np.abs(gaps)
+    """The distance between each column of (m, filters) `source` and of (n, filters) `target`.
+
+    It is the area between two quantile functions, which step at the same places for every filter.
+    """
+    dtype = np.result_type(source, target, np.float32)
+    few, many = (_sorted_rows(each, dtype) for each in sorted((source, target), key=len))
+    m, n = many.shape[1], few.shape[1]
+    # Each of the m steps starts beside one of the n, and some run on beside the next. Widths are in 1 / (m n).
+    starts = np.arange(m) * n
+    beside = starts // m
+    overhang = np.maximum(starts + n - (beside + 1) * m, 0)
+    split = np.flatnonzero(overhang)
+    area = _weighted_gaps(few.take(beside, axis=1, mode="clip"), many, n - overhang)
+    area += _weighted_gaps(few.take(beside[split] + 1, axis=1), many.take(split, axis=1), overhang[split])
+    return area.astype(np.float64) / (m * n)
+
+
+def _weighted_gaps(scratch: np.ndarray, values: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    scratch -= values
+    return np.abs(scratch, out=scratch) @ widths.astype(values.dtype)
+
+
+def _sorted_rows(columns: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """A filter a row, since numpy sorts contiguous values several times faster."""
+    rows = np.empty(columns.shape[::-1], dtype)
+    for start in range(0, len(columns), _BLOCK_ROWS):  # transposing in blocks stays in the cache
+        rows[:, start : start + _BLOCK_ROWS] = columns[start : start + _BLOCK_ROWS].T
+    rows.sort()
+    return rows

@@ -1,22 +1,34 @@
-"""Measuring a region's shift from the model's profile, or from another slide."""
+"""Measuring a region's shift from the model's profile, or from other tissue."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
-from napari_ttt.inference.engine import Outputs, engine_for
+from napari_ttt.inference.collection import TissueSource
 from napari_ttt.inference.patches import Patches, select_patches
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
+from napari_ttt.models.profile import BLANK_LEVELS
 from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.dsm import wasserstein_per_filter
-from napari_ttt.shift.verdict import MIN_PATCHES, Sample, Verdict, shift_ratio, telling_layers, verdict_for
+from napari_ttt.shift.reference import Reference, resolve_reference
+from napari_ttt.shift.survey import Seen, classify_and_survey, sample_of
+from napari_ttt.shift.verdict import (
+    MIN_PATCHES,
+    Sample,
+    Verdict,
+    adjusted_dsm,
+    stand_among_unshifted,
+    telling_layers,
+    verdict_for,
+)
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
-_MAX_PATCHES = 1000  # as in the paper
 _HEADLINES = {
     "none": "No shift found.",
     "mild": "Mild shift.",
@@ -29,14 +41,37 @@ _HEADLINES = {
 class Shift:
     layer: str
     ratio: float | None  # the class-matched distance over the most that unshifted regions show
-    distances: np.ndarray = field(repr=False)  # (filters,)
-    features: np.ndarray = field(repr=False)  # (patches, filters)
-    source_features: np.ndarray = field(repr=False)
+    adjusted_score: float | None  # the last stage's DSM, less what size and class mix explain
+    unshifted_ratios: np.ndarray = field(repr=False)
+    distances_by_layer: dict[str, np.ndarray] = field(repr=False)
+    seen: Seen = field(repr=False)
+    reference: Reference = field(repr=False)
+
+    def at(self, layer: str) -> Self:
+        return replace(self, layer=layer)
+
+    @property
+    def features(self) -> np.ndarray:
+        """(patches, filters)."""
+        return self.seen.features[self.layer]
+
+    @property
+    def source_features(self) -> np.ndarray:
+        return self.reference.features[self.layer]
+
+    @property
+    def distances(self) -> np.ndarray:
+        """(filters,)."""
+        return self.distances_by_layer[self.layer]
+
+    @cached_property
+    def score_by_layer(self) -> dict[str, float]:
+        return {layer: float(distances.mean()) for layer, distances in self.distances_by_layer.items()}
 
     @property
     def score(self) -> float:
         """The paper's DSM."""
-        return float(self.distances.mean())
+        return self.score_by_layer[self.layer]
 
     @property
     def verdict(self) -> Verdict:
@@ -47,11 +82,15 @@ class Shift:
         return _HEADLINES[self.verdict]
 
     @property
+    def summary(self) -> str:
+        return f"{self.headline} DSM {self.score:.3g} at {self.layer}."
+
+    @property
     def explanation(self) -> str:
         if self.ratio is None:
-            return f"A verdict takes the area of at least {MIN_PATCHES} whole patches."
-        text = f"Allowing for size and class mix, it is {self.ratio:.1f}× the usual limit of source tissue."
-        return text if self.verdict == "none" else f"{text} Unfamiliar tissue does this too; adapting cannot fix that."
+            return f"A verdict takes the area of {MIN_PATCHES} whole patches, here and in the reference."
+        text = f"{self.ratio:.1f}× the usual limit for this size and class mix."
+        return text if self.verdict == "none" else f"{text} It may be unfamiliar tissue, which adapting cannot fix."
 
 
 @explaining_out_of_memory()
@@ -60,7 +99,7 @@ def measure_shift(
     model: Model,
     region: Region | None = None,
     *,
-    reference: Slide | None = None,
+    reference: Reference | TissueSource | None = None,
     layer: str | None = None,
     stride: int | None = None,
     tissue_only: bool = True,
@@ -68,43 +107,47 @@ def measure_shift(
     precision: str | None = None,
     progress: Progress = silent,
 ) -> Shift:
-    """Compare the region with `reference`, by default the model's profile, at `layer`, by default the last."""
+    """Compare the region with `reference`, by default the model's profile, at `layer`, by default the last stage."""
     check_arguments(slide, model, region)
-    if not (reference is None or isinstance(reference, Slide)):
-        raise Error("The reference must be a slide from open_slide, or None for the model's profile.")
-    patches = select_patches(slide, model.config, region, stride, tissue_only)
-    source = select_patches(reference, model.config, None, stride, tissue_only) if reference else None
     runtime = choose_runtime(device, precision)
-    return measure_patches(patches, model, runtime, source, layer, progress)
+    patches = select_patches(slide, model.config, region, stride, tissue_only)
+    known = resolve_reference(reference, model, runtime, stride, tissue_only, progress, [layer] if layer else [])
+    return measure_patches(patches, model, runtime, known, layer, progress)
 
 
 def measure_patches(
     patches: Patches,
     model: Model,
     runtime: Runtime,
-    reference: Patches | None = None,
+    reference: Reference,
     layer: str | None = None,
     progress: Progress = silent,
 ) -> Shift:
-    stages = model.network.layers
-    layer = layer or stages[-1]
-    if layer not in stages:
-        raise Error(f"{model.name} has no layer {layer!r}: choose from {', '.join(stages)}.")
-    telling, independent = telling_layers(model.network), patches.independent_count
+    if layer and layer not in reference.features:
+        model.network.also_watching([layer])  # says so if there is no such layer at all
+        raise Error(
+            f"The profile of {model.name} holds {', '.join(reference.features)} and not {layer}: "
+            f"give a reference, or add it with napari-ttt profile --layers {layer}."
+        )
+    _, seen = classify_and_survey(sample_of(patches), model.network, runtime, progress, [layer] if layer else [])
+    shift = compare(seen, reference, model)
+    return shift.at(layer) if layer else shift
 
-    def look_at(tissue: Patches) -> Outputs:
-        sample = tissue.subset(tissue.sample_indices(_MAX_PATCHES, seed=0))
-        return engine_for(model.network, runtime).classify(sample, (layer, *telling), progress)
 
-    if reference is None:
-        profile = model.require_profile("Measuring the shift")
-        source, slides = Sample(profile.features, profile.kinds), profile.slides
-    else:
-        known = look_at(reference)
-        source, slides = Sample(known.features, known.kinds), np.zeros(len(known.kinds))
-    seen, ratio = look_at(patches), None
-    if min(independent, len(slides)) >= MIN_PATCHES:
-        region = Sample({name: seen.features[name] for name in telling}, seen.kinds)
-        ratio = shift_ratio(source, slides, region, independent)
-    theirs, ours = source.features[layer], seen.features[layer]
-    return Shift(layer, ratio, wasserstein_per_filter(theirs, ours), ours, theirs)
+def compare(seen: Seen, reference: Reference, model: Model) -> Shift:
+    last = model.network.layers[-1]
+    distances = {
+        name: wasserstein_per_filter(reference.features[name], values) for name, values in seen.features.items()
+    }
+    if min(seen.independent, reference.independent) < MIN_PATCHES:
+        return Shift(last, None, None, np.empty(0), distances, seen, reference)
+    # Unshifted regions are drawn from the reference itself, and so lack its own sampling error. Fewer make up for it.
+    # The last term, found by simulation, matters only for a reference of a few dozen patches.
+    own_error = 1 / reference.independent + 1 / len(reference.kinds) + 16 / reference.independent**2
+    count = max(1, round(1 / (1 / seen.independent + own_error)))
+    early = Sample({name: seen.features[name] for name in telling_layers(model.network)}, seen.kinds)
+    ratio, unshifted = stand_among_unshifted(reference, reference.slides, early, count)
+    adjusted = adjusted_dsm(reference, reference.slides, seen, count, last, ratio)
+    # The margin is for one area of one class. Over several classes, such differences average out.
+    limit = reference.margin ** (np.bincount(early.kinds // BLANK_LEVELS).max() / len(seen.kinds))
+    return Shift(last, float(ratio / limit), adjusted, unshifted / limit, distances, seen, reference)

@@ -1,6 +1,6 @@
 """The patch grid: one for each slide, patch size and stride, anchored at level-0 (0, 0)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Grid:
     stride_px: int
     rows: int
     columns: int
+    origin_px: int = 0  # of the first patch; not 0 only where it shares its centres with another model's grid
 
     @classmethod
     def covering(cls, width: int, height: int, patch_px: int, stride_px: int) -> "Grid":
@@ -32,6 +33,10 @@ class Grid:
     def margin_px(self) -> float:
         """From a patch's edge to its cell's edge."""
         return (self.patch_px - self.stride_px) / 2
+
+    def with_patch(self, patch_px: int) -> "Grid":
+        """Other patches around the same centres. The outer ones may overhang the slide."""
+        return replace(self, patch_px=patch_px, origin_px=self.origin_px + (self.patch_px - patch_px) // 2)
 
     def cell_mm2(self, mpp: float) -> float:
         return (self.stride_px * mpp / 1000) ** 2
@@ -52,11 +57,11 @@ class Grid:
 
     def centres(self, cells: np.ndarray) -> np.ndarray:
         """(n, 2): x, y."""
-        return cells[:, ::-1] * self.stride_px + self.patch_px / 2
+        return cells[:, ::-1] * self.stride_px + self.patch_px / 2 + self.origin_px
 
     def boxes(self, cells: np.ndarray) -> np.ndarray:
         """(n, 4): each whole patch's x, y, width, height."""
-        corners = cells[:, ::-1].astype(np.int64) * self.stride_px
+        corners = cells[:, ::-1].astype(np.int64) * self.stride_px + self.origin_px
         return np.hstack([corners, np.full_like(corners, self.patch_px)])
 
     def cell_at(self, x: float, y: float) -> tuple[int, int]:

@@ -56,3 +56,8 @@ SIMULATED_SHIFTS: dict[str, SimulatedShift] = {
     "jpeg": jpeg,
     "noise": noise,
 }
+
+
+def simulate(pixels: Tensor, name: str, severity: float, seed: int = 0) -> Tensor:
+    random = np.random.default_rng(seed)
+    return torch.cat([SIMULATED_SHIFTS[name](batch, severity, random) for batch in pixels.split(64)])

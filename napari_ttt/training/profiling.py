@@ -2,12 +2,15 @@
 
 import copy
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.errors import Error
+from napari_ttt.inference.collection import Collection
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import LabelledPatches
 from napari_ttt.inference.runtime import Runtime
@@ -15,44 +18,71 @@ from napari_ttt.models.colour import mean_densities
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import BLANK_LEVELS, COLOUR_COUNT, MIN_KIND_PATCHES, Profile, kinds_of, sample_colours
 from napari_ttt.progress import Progress, Step
+from napari_ttt.shift.calibration import leave_one_out_margin
+from napari_ttt.shift.verdict import Sample, telling_layers
 from napari_ttt.training.split import balanced_sample
 
 _SAMPLE_PATCHES = 2048
+_MIN_PATCHES = 8
 _BATCH_SIZE = 16
 
 
-def build_profile(network: Network, data: LabelledPatches, runtime: Runtime, progress: Progress) -> Profile:
-    sample = data.subset(balanced_sample(data.labels, max(32, _SAMPLE_PATCHES // len(data.classes)), seed=0))
-    outputs = engine_for(network, runtime).classify(sample.patches, network.layers, progress)
-    kinds = kinds_of(sample.labels, outputs.blank_levels)
-
-    def by_kind(batches: list[np.ndarray]) -> np.ndarray:
-        values, rows = np.concatenate(batches).astype(np.float64), []
-        for kind in range(len(data.classes) * BLANK_LEVELS):
-            is_common = np.count_nonzero(kinds == kind) >= MIN_KIND_PATCHES
-            rows.append(values[kinds == kind if is_common else sample.labels == kind // BLANK_LEVELS].mean(0))
-        return np.stack(rows)
+def build_profile(
+    network: Network,
+    data: LabelledPatches | Collection,
+    runtime: Runtime,
+    progress: Progress,
+    layers: Sequence[str] = (),
+) -> Profile:
+    """Where the data has no labels, the network's own predictions stand in for them."""
+    sample: LabelledPatches | Collection
+    if isinstance(data, Collection):
+        sample = data.sample(_SAMPLE_PATCHES)
+    else:
+        sample = data.subset(balanced_sample(data.labels, max(32, _SAMPLE_PATCHES // len(data.classes)), seed=0))
+    patches, watching = sample.patches, network.also_watching(layers)
+    if patches.independent_count < _MIN_PATCHES:
+        raise Error(f"A profile takes at least {_MIN_PATCHES} whole patches, and better some hundreds: add tissue.")
+    outputs = engine_for(watching, runtime).classify(patches, watching.layers, progress)
+    labels = outputs.probabilities.argmax(1) if isinstance(sample, Collection) else sample.labels
+    kinds = kinds_of(labels, outputs.blank_levels)
 
     watched, moments = _watching_batch_norms(network, runtime)
-    random, colours, densities = np.random.default_rng(0), [], []
-    for indices in sample.patches.chunks(_BATCH_SIZE):
-        pixels = sample.patches.read(indices, runtime.device)
+    random, colours, densities, done = np.random.default_rng(0), [], [], 0
+    for indices in (chunks := patches.chunks(_BATCH_SIZE)):
+        pixels = patches.read(indices, runtime.device)
         if watched.batch_norms():
             with torch.no_grad(), runtime.repeatable():
                 watched(pixels)
-        colours.append(sample_colours(pixels.cpu().numpy(), random, -(-COLOUR_COUNT * len(pixels) // len(sample))))
+        colours.append(sample_colours(pixels.cpu().numpy(), random, -(-COLOUR_COUNT * len(pixels) // len(patches))))
         densities.append(mean_densities(pixels))
-        progress(Step("Profiling", indices[-1] + 1, len(sample)))
+        progress(Step("Profiling", done := done + len(indices), len(patches)))
+    by_kind = partial(_mean_by_kind, kinds[np.concatenate(chunks)], network.class_count * BLANK_LEVELS)
     powers = {name: by_kind(batches).swapaxes(0, 1) for name, batches in moments.items()}
+    places: np.ndarray
+    slides = places = np.unique(sample.slides, return_inverse=True)[1]
+    if isinstance(sample, LabelledPatches):
+        places = np.char.add(np.char.add(sample.slides, "/"), sample.regions)
+    early = Sample({name: outputs.features[name] for name in telling_layers(network)}, kinds)
     return Profile(
         means={name: first for name, (first, _) in powers.items()},
         variances={name: (second - first**2).clip(min=0) for name, (first, second) in powers.items()},
         densities=by_kind(densities),
         features=outputs.features,
         kinds=kinds,
-        slides=np.unique(sample.slides, return_inverse=True)[1],
+        slides=slides,
         colours=random.permutation(np.concatenate(colours)),
+        margin=leave_one_out_margin(early, slides, places),
     )
+
+
+def _mean_by_kind(kinds: np.ndarray, count: int, batches: list[np.ndarray]) -> np.ndarray:
+    """A rare kind takes its class's mean, and a rare class the mean of all."""
+    values, rows = np.concatenate(batches).astype(np.float64), []
+    for kind in range(count):
+        choices = (kinds == kind, kinds // BLANK_LEVELS == kind // BLANK_LEVELS, kinds >= 0)
+        rows.append(values[next(mask for mask in choices if mask.sum() >= MIN_KIND_PATCHES)].mean(0))
+    return np.stack(rows)
 
 
 def _watching_batch_norms(network: Network, runtime: Runtime) -> tuple[Network, dict[str, list[np.ndarray]]]:

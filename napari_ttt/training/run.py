@@ -12,6 +12,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.models.profile import MIN_KIND_PATCHES
 from napari_ttt.progress import Progress, silent
 from napari_ttt.training.card import Score
+from napari_ttt.training.density import fit_density
 from napari_ttt.training.joint import fit, untrained_network
 from napari_ttt.training.profiling import build_profile
 from napari_ttt.training.settings import TrainingSettings
@@ -35,7 +36,10 @@ def train(
             )
     model = Model(name, *untrained_network(data, settings))
     fit(model.network, data, settings, runtime, progress)
-    return replace(model, profile=build_profile(model.network, data, runtime, progress))
+    density = None
+    if settings.pixelcnn_steps:
+        density = fit_density(data.patches, settings.mpp, settings.pixelcnn_steps, runtime, settings.seed, progress)
+    return replace(model, profile=build_profile(model.network, data, runtime, progress), density=density)
 
 
 @explaining_out_of_memory()

@@ -25,4 +25,5 @@ class TrainingSettings(BaseModel):
     )
     centre: int | None = Field(None, ge=1, description="side in pixels of the middle square that a label describes")
     validation: float = Field(0.1, ge=0, le=0.5, description="share of each class kept out of training, and scored")
+    pixelcnn_steps: int = Field(0, ge=0, description="steps of a PixelCNN for the likelihood; 4000 is usual")
     seed: int = Field(0, ge=0, description="seed of the split, the first weights, the batches and the augmentation")

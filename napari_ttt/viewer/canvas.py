@@ -7,16 +7,21 @@ import numpy as np
 from napari.layers import Image, Layer, Vectors
 from qtpy.QtCore import QObject, QTimer
 
+from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
-from napari_ttt.viewer import painting
+from napari_ttt.viewer.outlines import outlines
 from napari_ttt.viewer.pyramid import Recolour
 from napari_ttt.viewer.reader import SLIDE_KEY, show_scale_bar, slide_layer
-from napari_ttt.viewer.state import Analysis, Comparison
+from napari_ttt.viewer.region_result import Simulation
+from napari_ttt.viewer.scene import Pane, Scene, paint, readout, scene_for
+from napari_ttt.viewer.state import Analysis, Comparison, ContextView
 from napari_ttt.viewer.workspace import Workspace
 
-_LEFT = ("slide", "recoloured", "map", "region")
-_RIGHT = tuple(f"{role}, right" for role in _LEFT)
+Role = tuple[str, int]  # a kind of layer, and its pane
+_KINDS = ("slide", "recoloured", "map", "region")  # from the bottom up
+_SLIDE = ("slide", 0)
+_SIMULATED = "SIMULATED tissue"
 _MAP_OPACITY = 0.55
 
 
@@ -27,7 +32,9 @@ class Canvas(QObject):
         super().__init__(workspace)
         self.viewer, self.workspace = viewer, workspace
         self.hover: np.ndarray | None = None  # the pointer, in level-0 pixels
-        self._layers: dict[str, Layer] = {}
+        self._layers: dict[Role, Layer] = {}
+        self.scene: Scene | None = None
+        self._pane_count = 1
         self._slide: Slide | None = None
         self._analysis: Analysis | None = None
         self._colour: Any = None
@@ -64,7 +71,7 @@ class Canvas(QObject):
 
     def select_map(self) -> None:
         """The map's controls hold its opacity, which is what users reach for."""
-        if (layer := self._layers.get("map")) in self.viewer.layers:
+        if (layer := self._layers.get(("map", 0))) in self.viewer.layers:
             self.viewer.layers.selection.active = layer
 
     def draw(self) -> None:
@@ -75,7 +82,8 @@ class Canvas(QObject):
             self._layers = {role: layer for role, layer in self._layers.items() if layer in self.viewer.layers}
             if state.analysis is not self._analysis:
                 self._analysis = state.analysis
-                self._remove(*_LEFT[1:], *_RIGHT)
+                self.scene = None
+                self._remove(*(role for role in self._layers if role != _SLIDE), ("slide", 1))
             if state.slide is not self._slide:
                 self._draw_slide(state.slide)
             self._draw_maps()
@@ -85,10 +93,10 @@ class Canvas(QObject):
 
     def draw_text(self) -> None:
         state, lines = self.workspace.state, []
-        if state.analysis:
-            lines = [painting.caption(state, state.analysis)]
+        if state.analysis and self.scene:
+            lines = [self.scene.caption]
             if self.hover is not None and self.viewer.mouse_over_canvas:
-                lines += painting.readout(state.analysis, state.display, *self.hover)
+                lines += readout(self.scene, state.analysis, state.display, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
         self.viewer.canvas.overlays.text.update({"text": "\n".join(lines), "visible": bool(lines), **style})
 
@@ -105,78 +113,100 @@ class Canvas(QObject):
         if slide:
             if kept is None:
                 self.viewer.layers.insert(0, kept := Layer.create(*slide_layer(slide)))
-            self._layers["slide"] = kept
+            self._layers[_SLIDE] = kept
             show_scale_bar(self.viewer)
             self.viewer.fit_to_view()
             self._track_view()
 
     def _draw_maps(self) -> None:
-        state = self.workspace.state
-        panes = dict(zip((_LEFT, _RIGHT), painting.pane_comparisons(state), strict=False))
-        if _RIGHT not in panes:
-            self._remove(*_RIGHT)
-        colour = next(filter(None, (painting.colour_in_effect(state, pane) for pane in panes.values())), None)
+        analysis = self.workspace.state.analysis
+        if analysis is None:
+            return
+        scene = self.scene = scene_for(self.workspace.state, analysis)
+        self._remove(*(role for role in {*self._layers, ("slide", 1)} if role[1] >= len(scene.panes)))
+        colour = next((pane.colour_map for pane in scene.panes if pane.colour_map), None)
         if colour is not self._colour:
             self._colour = colour
-            self._remove(_LEFT[1], _RIGHT[1])
-        if state.analysis is None:
-            return
-        for roles, comparison in panes.items():
-            self._draw_pane(roles, state.analysis, comparison)
-        if _RIGHT in panes and state.result:
-            self._split(state.result.region)
+            self._remove(*(role for role in self._layers if role[0] == "recoloured"))
+        for number, pane in enumerate(scene.panes):
+            self._draw_tissue(number, pane, analysis.slide)
+            self._draw_map(number, paint(scene, pane, analysis), analysis.grid)
+            self._draw_outlines(number, scene, analysis.grid)
+        self._draw_simulation(scene.simulation, analysis.grid)
+        if len(scene.panes) > 1 and analysis.selected:
+            self._split(len(scene.panes), analysis.selected.region)
 
-    def _split(self, region: Region) -> None:
+    def _split(self, panes: int, region: Region) -> None:
         """napari fills panes by position in the layer list, an equal number of layers each."""
-        layers, ours = self.viewer.layers, [self._layers[role] for role in _LEFT + _RIGHT if role in self._layers]
-        for position, layer in enumerate(ours):
-            layers.move(layers.index(layer), position)
-        self._layers[_RIGHT[2]].opacity = self._layers[_LEFT[2]].opacity
-        camera_before = self.viewer.scene.camera.model_dump(include={"center", "zoom"})
-        self.viewer.canvas.grid.update({"stride": len(ours) // 2, "shape": (1, 2), "spacing": 6, "enabled": True})
-        if self._camera_before_split is None:
-            self._camera_before_split = camera_before
+        roles = [(kind, number) for number in range(panes) for kind in _KINDS if (kind, number) in self._layers]
+        for position, role in enumerate(roles):
+            if (index := self.viewer.layers.index(self._layers[role])) != position:
+                self.viewer.layers.move(index, position)
+        for number in range(1, panes):
+            self._layers["map", number].opacity = self._layers["map", 0].opacity
+        camera, grid = self.viewer.scene.camera.model_dump(include={"center", "zoom"}), self.viewer.canvas.grid
+        is_new, shape = not grid.enabled, (2, 2) if panes == 4 else (1, panes)
+        grid.update({"stride": len(roles) // panes, "shape": shape, "spacing": 6, "enabled": True})
+        self._camera_before_split = self._camera_before_split or camera
+        if is_new or panes != self._pane_count:
+            self._pane_count = panes
             self._go_to(region)
 
-    def _draw_pane(self, roles: tuple[str, ...], analysis: Analysis, comparison: Comparison | None) -> None:
-        slide_role, recoloured_role, map_role, outline_role = roles
-        state, units = self.workspace.state, ("um", "um")
-        image = painting.paint_map(analysis, state.display, comparison)
-        vectors, colours = painting.outlines(state, analysis.grid)
-        if slide_role not in self._layers:
-            self._add(slide_role, _tissue_layer(slide_role, analysis.slide))
-        if self._colour and recoloured_role not in self._layers:
-            layer = self._layers[recoloured_role] = _tissue_layer(
-                recoloured_role, analysis.slide, self._colour.recolour
-            )
-            self.viewer.layers.insert(self.viewer.layers.index(self._layers[slide_role]) + 1, layer)
+    def _draw_tissue(self, number: int, pane: Pane, slide: Slide) -> None:
+        if ("slide", number) not in self._layers:
+            self._add(("slide", number), _tissue_layer(slide))
         if self._colour:
-            self._layers[recoloured_role].visible = painting.colour_in_effect(state, comparison) is not None
-        if map_role not in self._layers:
-            placement = painting.map_placement(analysis.grid, self._mpp)
-            self._add(
-                map_role,
-                Image(image, rgb=True, name=map_role, opacity=_MAP_OPACITY, units=units, **placement),
-            )
-        elif not np.array_equal(self._layers[map_role].data, image):
-            self._layers[map_role].data[...] = image
-            self._layers[map_role].refresh(extent=False)
-        if outline_role not in self._layers:
-            style = {"vector_style": "line", "edge_width": analysis.grid.stride_px / 8, "opacity": 1}
-            self._add(outline_role, Vectors(ndim=2, name=outline_role, scale=[self._mpp] * 2, units=units, **style))
-        outline = self._layers[outline_role]
-        if not np.array_equal(outline.data, vectors):
-            outline.data = vectors
-            if colours:
-                outline.edge_color = colours
+            if ("recoloured", number) not in self._layers:
+                self._add(("recoloured", number), _tissue_layer(slide, self._colour.recolour), above=("slide", number))
+            self._layers["recoloured", number].visible = pane.colour_map is not None
 
-    def _add(self, role: str, layer: Layer) -> None:
-        self._layers[role] = layer
-        self.viewer.layers.append(layer)
+    def _draw_map(self, number: int, image: np.ndarray, grid: Grid) -> None:
+        if (layer := self._layers.get(("map", number))) is None:
+            placement = self._placement(grid.stride_px, np.full(2, grid.margin_px))
+            self._add(("map", number), Image(image, rgb=True, opacity=_MAP_OPACITY, **placement))
+        elif not np.array_equal(layer.data, image):
+            layer.data[...] = image
+            layer.refresh(extent=False)
+
+    def _draw_outlines(self, number: int, scene: Scene, grid: Grid) -> None:
+        if ("region", number) not in self._layers:
+            style = {"vector_style": "line", "edge_width": grid.stride_px / 8, "opacity": 1}
+            self._add(("region", number), Vectors(ndim=2, **style, **self._placement(1, np.zeros(2))))
+        layer, (vectors, colours) = self._layers["region", number], outlines(self.workspace.state, scene, grid)
+        if layer.metadata.get("colours") != colours or not np.array_equal(layer.data, vectors):
+            layer.data, layer.metadata["colours"] = vectors, colours
+            if colours:
+                layer.edge_color = colours
+        # A pane's title is the name of this layer.
+        title = f"region: {scene.panes[number].title}" if len(scene.panes) > 1 else "region"
+        if layer.metadata.get("title", "region") != title:
+            layer.name = layer.metadata["title"] = title
+            layer.name_overlay.update({"visible": title != "region", "position": "bottom_right", "font_size": 10})
+
+    def _draw_simulation(self, simulation: Simulation | None, grid: Grid) -> None:
+        role = (_SIMULATED, 0)
+        if simulation is None:
+            self._remove(role)
+        elif role not in self._layers:
+            corner = simulation.first_cell * grid.stride_px + grid.margin_px
+            placement = self._placement(grid.stride_px / simulation.cell_px, corner)
+            self._add(role, Image(simulation.picture, rgb=True, interpolation2d="linear", **placement), above=_SLIDE)
+        elif self._layers[role].data is not simulation.picture:
+            self._layers[role].data = simulation.picture
+
+    def _placement(self, pixel_px: float, corner: np.ndarray) -> dict[str, Any]:
+        """For pixels this wide from a level-0 (y, x) corner. napari places the centres of pixels, not their edges."""
+        centre = (corner + (pixel_px - 1) / 2) * self._mpp
+        return {"scale": (pixel_px * self._mpp,) * 2, "translate": tuple(centre), "units": ("um", "um")}
+
+    def _add(self, role: Role, layer: Layer, above: Role | None = None) -> None:
+        (kind, number), layers = role, self.viewer.layers
+        self._layers[role], layer.name = layer, f"{kind} {number + 1}" if number else kind
+        layers.insert(layers.index(self._layers[above]) + 1 if above else len(layers), layer)
         self.select_map()
 
-    def _remove(self, *roles: str) -> None:
-        if self._camera_before_split and _RIGHT[0] in roles:
+    def _remove(self, *roles: Role) -> None:
+        if self._camera_before_split and ("slide", 1) in roles:
             self.viewer.canvas.grid.update({"enabled": False, "stride": 1, "shape": (-1, -1), "spacing": 0})
             self.viewer.scene.camera.update(self._camera_before_split)
             self._camera_before_split = None
@@ -198,14 +228,14 @@ class Canvas(QObject):
     def _repair_panes(self) -> None:
         """Otherwise the adapted map could end up in the pane that the caption calls unadapted."""
         if self._camera_before_split and not self.viewer.canvas.grid.enabled:
-            self.workspace.show(comparison=Comparison.ADAPTED)
+            self.workspace.show(comparison=Comparison.ADAPTED, context_view=ContextView.ONE, context_sizes=(0,))
         else:
             self.draw()
 
     def _follow_slide_layers(self) -> None:
         """A slide that napari opened becomes the current one. Deleting its layer puts it away."""
         layers = self._slide_layers()
-        newest = [layer for layer in layers if layer is not self._layers.get("slide")] or layers
+        newest = [layer for layer in layers if layer is not self._layers.get(_SLIDE)] or layers
         self._slide = None
         self.workspace.show_slide(newest[-1].metadata[SLIDE_KEY] if newest else None)
 
@@ -216,13 +246,13 @@ class Canvas(QObject):
     def _go_to(self, region: Region) -> None:
         left, top, right, bottom = np.array(region.bounds) * self._mpp
         height, width = self.viewer.canvas.size
-        panes = 2 if self.viewer.canvas.grid.enabled else 1
+        rows, columns = self.viewer.canvas.grid.shape if self._camera_before_split else (1, 1)
         camera = self.viewer.scene.camera
         camera.center = ((top + bottom) / 2, (left + right) / 2)
-        camera.zoom = 0.6 * min(width / panes / (right - left), height / (bottom - top))
+        camera.zoom = 0.7 * min(width / columns / (right - left), height / rows / (bottom - top))
 
 
-def _tissue_layer(name: str, slide: Slide, recolour: Recolour | None = None) -> Image:
+def _tissue_layer(slide: Slide, recolour: Recolour | None = None) -> Image:
     """Without the slide in its metadata, so that it is not taken for one that the user opened."""
     data, settings, _ = slide_layer(slide, recolour)
-    return Image(data, **settings | {"name": name, "metadata": {}})
+    return Image(data, **settings | {"metadata": {}})

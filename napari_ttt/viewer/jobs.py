@@ -44,6 +44,12 @@ class Job:
         """Have the UI thread call `update`, unless the job is cancelled first."""
         self.updates.put(partial(update, *arguments))
 
+    def wait_for_updates(self) -> None:
+        """Until the state shows all that was posted."""
+        self.post((delivered := threading.Event()).set)
+        while not delivered.wait(0.05):
+            self.check()
+
 
 class Jobs(QObject):
     """At most one job in each named lane: a new one replaces the running one."""

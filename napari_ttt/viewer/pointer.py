@@ -9,9 +9,9 @@ from qtpy.QtCore import QObject, QTimer
 
 from napari_ttt.errors import Error
 from napari_ttt.slides.region import Region
-from napari_ttt.viewer import painting
 from napari_ttt.viewer.canvas import Canvas
-from napari_ttt.viewer.state import Comparison
+from napari_ttt.viewer.outlines import ACCENT_COLOUR
+from napari_ttt.viewer.scene import curtain_x
 
 FLIP_KEY = "U"
 _CLICK_TRAVEL_PX = 4
@@ -42,7 +42,7 @@ class Pointer(QObject):
                 scale=[analysis.slide.mpp] * 2,
                 units=("um", "um"),
                 face_color="transparent",
-                edge_color=painting.FOCUS_COLOUR,
+                edge_color=ACCENT_COLOUR,
                 edge_width=3 * self._canvas.slide_px_per_screen_px,
             )
             self._sketch.mode = mode
@@ -103,11 +103,11 @@ class Pointer(QObject):
 
     def _is_on_curtain(self, x: float, y: float) -> bool:
         state = self._workspace.state
-        if not (state.analysis and state.result and painting.comparison_in_effect(state) is Comparison.CURTAIN):
+        if not (state.analysis and state.result and self._canvas.scene and self._canvas.scene.has_curtain):
             return False
         grid, region = state.analysis.grid, state.result.region
         is_beside = region.bounds[1] - grid.stride_px <= y <= region.bounds[3] + grid.stride_px
-        gap = abs(x - painting.curtain_x(grid, region, state.display))
+        gap = abs(x - curtain_x(grid, region, state.display))
         return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.slide_px_per_screen_px
 
     def _drag_curtain(self, event: Any) -> Iterator[None]:

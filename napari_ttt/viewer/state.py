@@ -4,21 +4,22 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Final, Literal
 
-import numpy as np
+from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Simulation, Sweeping
+from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
 if TYPE_CHECKING:
-    from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.patches import SlidePatches
-    from napari_ttt.inference.prediction import Prediction
     from napari_ttt.inference.runtime import Runtime
-    from napari_ttt.models.colour import ColourMap
-    from napari_ttt.models.model import Model, Report
-    from napari_ttt.shift.measure import Shift
+    from napari_ttt.models.model import Model
+    from napari_ttt.models.pixelcnn import Density
+    from napari_ttt.shift.reference import Reference
     from napari_ttt.slides.grid import Grid
     from napari_ttt.slides.region import Region
     from napari_ttt.slides.slide import Slide
+
+ADAPTED: Final = "adapted"
 
 
 class Comparison(Enum):
@@ -29,94 +30,30 @@ class Comparison(Enum):
     CHANGED = "Changed"
 
 
-class ClassMap:
-    """The whole slide's probabilities on the grid, filled in as they come."""
+class Measure(Enum):
+    SHIFT = "Shift"
+    LIKELIHOOD = "PixelCNN likelihood"
 
-    def __init__(self, patches: SlidePatches, class_count: int) -> None:
-        self.patches = patches
-        shape = (patches.grid.rows, patches.grid.columns)
-        self.probabilities = np.zeros((*shape, class_count), np.float32)
-        self.labels = np.full(shape, -1, np.int16)  # -1 is glass, or not reached yet
-        self.counts = np.zeros(class_count, int)
+
+class ContextView(Enum):
+    ONE = "One size"
+    CURTAIN = "Curtain between two sizes"
+    TWO = "Two sizes side by side"
+    THREE = "Three sizes side by side"
+    FOUR = "Four sizes side by side"
+    STABILITY = "Stable, changed once, swinging"
+    CHANGES = "Number of changes"
+    FIRST_CHANGE = "Context at the first change"
 
     @property
-    def is_complete(self) -> bool:
-        return self.counts.sum() == len(self.patches)
-
-    def as_prediction(self, classes: list[str]) -> Prediction:
-        from napari_ttt.inference.prediction import Prediction
-
-        return Prediction(self.patches, classes, self.probabilities[tuple(self.patches.cells.T)])
-
-    def has(self, index: int) -> bool:
-        return self.labels[tuple(self.patches.cells[index])] >= 0
-
-    def add(self, indices: np.ndarray, probabilities: np.ndarray) -> None:
-        cells = tuple(self.patches.cells[indices].T)
-        self.probabilities[cells] = probabilities
-        self.labels[cells] = labels = probabilities.argmax(1)
-        self.counts += np.bincount(labels, minlength=len(self.counts))
+    def size_count(self) -> int:
+        return {"ONE": 1, "CURTAIN": 2, "TWO": 2, "THREE": 3, "FOUR": 4}.get(self.name, 0)
 
 
 @dataclass(frozen=True)
-class Recipe:
-    """Enough to make an adapted model again, so that results need not hold on to one."""
-
-    method: str
-    settings: dict[str, Any]
-    region: Region | None
-
-
-@dataclass(eq=False)
-class Attempt:
-    """One adaptation, as seen on one region."""
-
-    recipe: Recipe
-    report: Report
-    after: Prediction
-    colour: ColourMap | None
-    changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
-    thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
-    reviewed: int = 0  # how far into them the user has marked
-
-
-@dataclass(eq=False)
-class RegionResult:
-    region: Region
-    before: Prediction
-    focus: int  # the clicked patch, as an index into the region's patches
-    attempts: list[Attempt] = field(default_factory=list)  # oldest first
-    attempt: Attempt | None = None  # the one on show
-    was_adapted: bool = False  # stays true after Undo, so that nothing adapts it again unasked
-    shift: Shift | None = None
-    sweep: ContextSweep | None = None
-    errors: dict[str, str] = field(default_factory=dict)  # by part: "adapt", "shift" or "context"
-
-    @property
-    def after(self) -> Prediction | None:
-        return self.attempt.after if self.attempt and not self.attempt.report.declined else None
-
-    @property
-    def report(self) -> Report | None:
-        return self.attempt.report if self.attempt else None
-
-    def add(self, attempt: Attempt) -> None:
-        made_by = (attempt.report.method, attempt.report.settings, attempt.recipe.region)
-        others = (
-            each for each in self.attempts if (each.report.method, each.report.settings, each.recipe.region) != made_by
-        )
-        self.attempts, self.attempt, self.was_adapted = [*others, attempt], attempt, True
-
-    def undo(self) -> None:
-        self.attempts = [each for each in self.attempts if each is not self.attempt]
-        self.attempt = self.attempts[-1] if self.attempts else None
-
-    def cell_of(self, index: int) -> tuple[int, int]:
-        return tuple(self.before.patches.cells[index].tolist())
-
-    def index_of(self, cell: tuple[int, int]) -> int | None:
-        matches = np.flatnonzero((self.before.patches.cells == cell).all(1))
-        return int(matches[0]) if len(matches) else None
+class ContextSettings:
+    border: Border = field(default_factory=Border)
+    versus: Model | Literal["adapted"] | None = None
 
 
 @dataclass(eq=False)
@@ -129,7 +66,12 @@ class Analysis:
     stride: int
     tissue_only: bool
     grid: Grid
+    reference: Reference | None  # None where the model has no profile and the user has chosen none
+    density: Density | None  # the model's PixelCNN, measured from the reference
     class_map: ClassMap | None = None
+    shift_map: ValueMap | None = None
+    likelihood_map: ValueMap | None = None
+    context: ContextSettings = field(default_factory=ContextSettings)
     regions: list[RegionResult] = field(default_factory=list)
     selected: RegionResult | None = None
     marks: dict[tuple[int, int], int] = field(default_factory=dict)  # the user's true class, by cell
@@ -150,12 +92,43 @@ class Analysis:
     def cell_mm2(self) -> float:
         return self.grid.cell_mm2(self.slide.require_mpp())
 
+    def select(self, region: Region | None) -> SlidePatches:
+        from napari_ttt.inference.patches import select_patches
 
-@dataclass
+        return select_patches(self.slide, self.model.config, region, self.stride, self.tissue_only)
+
+    def require_reference(self) -> Reference:
+        from napari_ttt.shift.reference import profile_reference
+
+        return self.reference or profile_reference(self.model)
+
+    def require_density(self) -> Density:
+        return self.density or self.model.require_density()
+
+    def value_map(self, measure: Measure) -> ValueMap | None:
+        return self.shift_map if measure is Measure.SHIFT else self.likelihood_map
+
+    def rival_for(self, result: RegionResult) -> Model | Attempt | None:
+        """What the Context dock compares the model with."""
+        versus = self.context.versus
+        return (result.attempt if result.after else None) if isinstance(versus, str) else versus
+
+    def sweepings(self, result: RegionResult) -> list[Sweeping]:
+        """The model's and then its rival's, where they are for today's settings."""
+        first, second, border = result.sweeping, result.versus, self.context.border
+        if first is None or first.settings != border:
+            return []
+        return [first, second] if second and second.settings == (border, self.rival_for(result)) else [first]
+
+
+@dataclass(frozen=True)
 class Display:
+    topic: str = "adapt"  # the dock whose results the region shows: "adapt", "shift" or "context"
     comparison: Comparison = Comparison.ADAPTED
-    context_index: int | None = None  # a context size to show in place of the comparison
-    curtain: float = 0.5  # the share of the region's width, from the left, that is unadapted
+    context_view: ContextView = ContextView.ONE
+    context_sizes: tuple[int, ...] = (0,)  # indices, from the most context to the least
+    curtain: float = 0.5  # the share of the region's width that is left of it
+    measure: Measure | None = None  # to show in place of the classes
     probability_of: int | None = None  # a class to show the probability of, in place of all classes
     threshold: float = 0.5
     recoloured: bool = False  # show the tissue as a colour method hands it to the model
@@ -170,6 +143,7 @@ class State:
     runtime: Runtime | None = None
     analysis: Analysis | None = None
     pending_region: Region | None = None  # outlined at once, while its first result is computed
+    simulation: Simulation | None = None  # of the selected region
     click_cells: int = 8
     method: str = "auto"
     method_settings: dict[str, Any] = field(default_factory=dict)

@@ -91,7 +91,7 @@ def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
     np.testing.assert_allclose(layers["recoloured"].data[:64, :64], expected, atol=1)
     assert "tissue recoloured" in clicked.viewer.canvas.overlays.text.text
     clicked.press(adapt.comparisons[Comparison.SIDE_BY_SIDE])
-    assert (layers["recoloured"].visible, layers["recoloured, right"].visible) == (False, True)
+    assert (layers["recoloured"].visible, layers["recoloured 2"].visible) == (False, True)
     clicked.press(adapt.comparisons[Comparison.UNADAPTED])
     assert [layer.name for layer in layers] == ["small", "map", "region"]
 

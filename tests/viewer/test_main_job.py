@@ -4,7 +4,7 @@ from driver import SHIFT, centres
 from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
-from napari_ttt.viewer.painting import class_colours
+from napari_ttt.viewer.colours import class_colours
 from napari_ttt.viewer.state import Comparison
 
 
@@ -43,17 +43,17 @@ def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
     assert window.dock.shift.headline.text() == f"{shift.verdict.title()} shift. DSM {shift.score:.3g} at layer3."
     most_shifted = shift.distances.argmax()
     histograms = window.dock.shift.plot.listDataItems()
-    for curve, features in zip(histograms, (shift.source_features, shift.features), strict=True):
+    for curve, features in zip(histograms[:2], (shift.source_features, shift.features), strict=True):
         np.testing.assert_allclose(curve.yData, np.histogram(features[:, most_shifted], curve.xData)[0] / len(features))
 
     window.dock.tabs.setCurrentIndex(2)
     sweep = ttt.ablate_context(nest, colorectal, region, stride=50)
     assert f"{np.count_nonzero(sweep.changes == 0)} of 64 patches keep" in window.dock.context.headline.text()
     clicked = np.abs(centres(sweep) - (450, 1050)).sum(1).argmin()
-    curve = window.dock.context.plot.listDataItems()[0]
+    curve = window.dock.context.findings.curves.listDataItems()[0]
     np.testing.assert_array_equal(curve.xData, sweep.context_px)
     np.testing.assert_array_equal(curve.yData, sweep.probabilities[:, clicked, before.labels[clicked]])
-    window.qtbot.keyClick(window.dock.context.slider, Qt.Key.Key_Home)
+    window.qtbot.keyClick(window.dock.context.slider, Qt.Key.Key_End)
     assert np.any(sweep.probabilities[-1].argmax(1) != before.labels)
     assert_shows(window, sweep, sweep.probabilities[-1].argmax(1))
     assert [layer.name for layer in window.viewer.layers] == ["hgsc-nest", "map", "region"]

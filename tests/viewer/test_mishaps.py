@@ -63,7 +63,7 @@ def test_running_out_of_memory_spares_the_other_docks(quick, monkeypatch):
         quick.wait()
     assert quick.dock.adapt.headline.text().startswith("Ran out of memory")
     assert quick.state.result.shift
-    assert quick.state.result.sweep
+    assert quick.state.result.sweeping.is_finished
     quick.press(quick.dock.adapt.run)
     quick.wait()
     assert quick.state.result.after

@@ -16,7 +16,7 @@ from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.models.colour import ColourMap, mean_densities
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import Profile, blank_levels, kind_mix
-from napari_ttt.shift.verdict import Sample, shift_ratio, telling_layers, verdict_for
+from napari_ttt.shift.verdict import Sample, stand_among_unshifted, telling_layers, verdict_for
 
 MIN_PATCHES = 8
 _USUAL_STAIN_CHANGE = 0.2  # in log gain: a smaller one may just be the tissue, and is mostly left alone
@@ -49,8 +49,9 @@ class Auto(PooledMethod):
             return Outcome(None, "The tissue is nearly all fat or glass, which shows too little stain to correct by.")
 
         def distance(outputs: Outputs, rows: np.ndarray | slice) -> float:
-            sample = Sample({layer: values[rows] for layer, values in outputs.features.items()}, outputs.kinds[rows])
-            return shift_ratio(Sample(profile.features, profile.kinds), profile.slides, sample, independent)
+            sample = Sample(outputs.features, outputs.kinds).take(rows)
+            source = Sample(profile.features, profile.kinds)
+            return stand_among_unshifted(source, profile.slides, sample, independent).ratio
 
         ratio, pixels = distance(seen, kept), pixels[torch.from_numpy(kept)]
         if verdict_for(ratio) == "none":

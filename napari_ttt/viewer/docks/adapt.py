@@ -5,7 +5,6 @@ from pathlib import Path
 from magicgui.widgets import Container
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QPushButton
 
-from napari_ttt.viewer import painting
 from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
@@ -30,7 +29,7 @@ class AdaptDock(Dock):
         self._group = QButtonGroup(self)
         for comparison, widget in self.comparisons.items():
             widget.clicked.connect(
-                lambda _=False, each=comparison: self.workspace.show(comparison=each, context_index=None)
+                lambda _=False, each=comparison: self.workspace.show(comparison=each, topic="adapt", measure=None)
             )
             widget.setStyleSheet("QPushButton { padding: 4px 2px }")
             self._group.addButton(widget)
@@ -68,7 +67,7 @@ class AdaptDock(Dock):
             self.headline.setText(self.placeholder("adapt", "to adapt the model to that tissue"))
             self.detail.setText("")
         self.detail.setVisible(bool(self.detail.text()))
-        in_effect = painting.comparison_in_effect(self.state)
+        in_effect = self.scene.comparison if self.scene else None
         self._group.setExclusive(in_effect is not None)
         for comparison, widget in self.comparisons.items():
             widget.setEnabled(bool(result and result.after))

@@ -1,7 +1,8 @@
 """What the docks have in common."""
 
 import html
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import napari
@@ -10,6 +11,7 @@ from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QPushButton, QSizePol
 
 from napari_ttt.viewer.docks.status import StatusLine
 from napari_ttt.viewer.plugin import plugin_for
+from napari_ttt.viewer.scene import Scene, scene_for
 
 
 class Dock(QWidget):
@@ -36,6 +38,10 @@ class Dock(QWidget):
     def refresh(self) -> None:
         raise NotImplementedError
 
+    @property
+    def scene(self) -> Scene | None:
+        return scene_for(self.state, self.state.analysis) if self.state.analysis else None
+
     def add_row(self, *items: QWidget | str, stretch: QWidget | None = None) -> None:
         self.column.addWidget(row(*items, stretch=stretch))
 
@@ -58,6 +64,26 @@ def row(*items: QWidget | str, stretch: QWidget | None = None) -> QWidget:
     for item in items:
         layout.addWidget(QLabel(item) if isinstance(item, str) else item, stretch=int(item is stretch))
     return widget
+
+
+def stack(*widgets: QWidget) -> QWidget:
+    page = QWidget()
+    layout = QVBoxLayout(page)
+    layout.setContentsMargins(2, 2, 2, 2)
+    layout.setSpacing(2)
+    for widget in widgets:
+        layout.addWidget(widget)
+    return page
+
+
+@contextmanager
+def silenced(widget: QWidget) -> Iterator[QWidget]:
+    """Showing the state must not count as the user's change."""
+    widget.blockSignals(True)
+    try:
+        yield widget
+    finally:
+        widget.blockSignals(False)
 
 
 def sentence(*, bold: bool = False) -> QLabel:

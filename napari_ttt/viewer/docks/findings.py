@@ -2,14 +2,15 @@
 
 import napari
 import numpy as np
-from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget
 
 from napari_ttt.evaluation.marks import MarkedGain
-from napari_ttt.viewer.docks.base import as_tooltip, sentence
+from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
 from napari_ttt.viewer.docks.gallery import Gallery, measured_gain
 from napari_ttt.viewer.docks.plot import BLUE, Plot
 from napari_ttt.viewer.docks.table import Table
-from napari_ttt.viewer.state import Analysis, Attempt, RegionResult
+from napari_ttt.viewer.region_result import Attempt, RegionResult
+from napari_ttt.viewer.state import Analysis
 from napari_ttt.viewer.workspace import Workspace
 
 
@@ -25,18 +26,13 @@ class Findings(QTabWidget):
             "Each patch's stripe shows its class before and after. Keys are the legend's numbers; 0 clears a mark.\n"
             "The order is random: mark from the first on, since picking patches would bias the gain."
         )
-        page = QWidget()
-        layout = QVBoxLayout(page)
-        layout.setContentsMargins(2, 2, 2, 2)
-        layout.setSpacing(2)
-        layout.addWidget(self.gallery)
-        layout.addWidget(self.gain)
+        page = stack(self.gallery, self.gain)
         self.changes = Table("How many patches went from one class to another")
         self.attempts = Table("Every method tried on this region. Click one to show its map.")
         self.attempts.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
         self.attempts.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
         self.attempts.cellClicked.connect(self._show_attempt)
-        self.plot = Plot(viewer, "Step", "Loss")
+        self.plot = Plot(viewer)
         for widget, title in (
             (page, "Patches"),
             (self.changes, "Classes"),
@@ -103,7 +99,7 @@ class Findings(QTabWidget):
         elif not losses and self._plotted:
             self.setCurrentIndex(0)
         self._plotted = losses
-        self.plot.reset()
+        self.plot.reset("Step", "Loss")
         self.plot.add_curve(None, np.array(losses), pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=4)
         steps = range(0, len(losses), max(1, len(losses) // 6))
         self.plot.getAxis("bottom").setTicks([[(step, str(step)) for step in steps]])

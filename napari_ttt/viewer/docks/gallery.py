@@ -3,15 +3,16 @@
 from typing import Any
 
 import numpy as np
-from qtpy.QtCore import QSize, Qt
-from qtpy.QtGui import QIcon, QImage, QKeyEvent, QPixmap
-from qtpy.QtWidgets import QListWidget, QListWidgetItem, QMenu
+from qtpy.QtCore import Qt
+from qtpy.QtGui import QKeyEvent
+from qtpy.QtWidgets import QMenu
 
 from napari_ttt.evaluation.marks import MarkedGain, marked_gain
-from napari_ttt.viewer.docks.base import as_tooltip
-from napari_ttt.viewer.painting import class_colours
-from napari_ttt.viewer.state import Analysis, Attempt, RegionResult
-from napari_ttt.viewer.work import THUMBNAIL_PX
+from napari_ttt.viewer.colours import class_colours
+from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
+from napari_ttt.viewer.examining import THUMBNAIL_PX
+from napari_ttt.viewer.region_result import Attempt, RegionResult
+from napari_ttt.viewer.state import Analysis
 from napari_ttt.viewer.workspace import Workspace
 
 _OUTCOME_NAMES = {1: "fixed", -1: "broken", 0: "still wrong"}
@@ -19,22 +20,12 @@ _UNMARKED = "?"
 _STRIPE_PX = 7
 
 
-class Gallery(QListWidget):
+class Gallery(Thumbnails):
     def __init__(self, workspace: Workspace) -> None:
-        super().__init__()
+        super().__init__(THUMBNAIL_PX)
         self._workspace, self._state = workspace, workspace.state
         self._attempt: Attempt | None = None
-        self.setViewMode(QListWidget.ViewMode.IconMode)
-        self.setMovement(QListWidget.Movement.Static)
-        self.setResizeMode(QListWidget.ResizeMode.Adjust)
-        self.setIconSize(QSize(THUMBNAIL_PX, THUMBNAIL_PX))
-        self.setGridSize(QSize(THUMBNAIL_PX + 6, THUMBNAIL_PX + self.fontMetrics().height() + 4))
-        self.setStyleSheet("font-size: 8pt")
-        # Not currentRowChanged, which also fires when the list merely gains the focus.
         self.itemSelectionChanged.connect(self._visit)
-
-    def sizeHint(self) -> QSize:
-        return self.gridSize() + QSize(6, 6)
 
     def refresh(self) -> None:
         analysis, result = self._state.analysis, self._state.result
@@ -74,26 +65,15 @@ class Gallery(QListWidget):
     def _fill(self, analysis: Analysis, result: RegionResult, attempt: Attempt) -> None:
         classes, before, after = result.before.classes, result.before.labels, attempt.after.labels
         colours, half = class_colours(len(classes)), THUMBNAIL_PX // 2
-        config, pictures = analysis.model.config, attempt.thumbnails.copy()
-        if margin := round(half * (1 - config.labelled_pixels / config.patch_size_pixels)):
-            # The class is about this square alone.
-            pictures[:, [margin, -margin - 1], margin:-margin] = pictures[:, margin:-margin, [margin, -margin - 1]] = (
-                0,
-                255,
-                255,
-            )
+        config = analysis.model.config
+        pictures = with_centre_outlined(attempt.thumbnails, config.labelled_pixels / config.patch_size_pixels)
         for index, picture in zip(attempt.changed, pictures, strict=False):
             picture[-_STRIPE_PX:, :half], picture[-_STRIPE_PX:, half:] = colours[before[index]], colours[after[index]]
-            image = QImage(picture.data, THUMBNAIL_PX, THUMBNAIL_PX, 3 * THUMBNAIL_PX, QImage.Format.Format_RGB888)
-            icon = QIcon()
-            for mode in (QIcon.Mode.Normal, QIcon.Mode.Selected):  # Qt would tint the very patch being judged
-                icon.addPixmap(QPixmap.fromImage(image.copy()), mode)
-            item = QListWidgetItem(icon, _UNMARKED, self)
-            item.setToolTip(as_tooltip(f"{classes[before[index]]} → {classes[after[index]]}"))
+            self.add(picture, _UNMARKED, f"{classes[before[index]]} → {classes[after[index]]}")
 
     def _visit(self) -> None:
-        if self._attempt and self.selectedItems():
-            self._workspace.visit(int(self._attempt.changed[self.row(self.selectedItems()[0])]))
+        if self._attempt and (row := self.chosen_row) is not None:
+            self._workspace.visit(int(self._attempt.changed[row]))
 
     def _mark(self, label: int | None) -> None:
         analysis, result = self._state.analysis, self._state.result

@@ -33,5 +33,4 @@ class MainDock(QWidget):
 
     def _follow_tab(self) -> None:
         """The map shows what the open tab is about."""
-        on_context = self.tabs.currentWidget().widget() is self.context
-        self.slide.workspace.show(context_index=0 if on_context else None)
+        self.slide.workspace.show(topic=self.tabs.tabText(self.tabs.currentIndex()).lower())

@@ -8,13 +8,13 @@ from napari.utils.theme import get_theme
 from qtpy.QtCore import QSize
 from qtpy.QtWidgets import QSizePolicy
 
-BLUE, ORANGE = "#3d9be0", "#e69f00"
+BLUE, ORANGE, GREEN, _ = LINE_COLOURS = ("#3d9be0", "#e69f00", "#00b584", "#d55e00")
 
 
 class Plot(pyqtgraph.PlotWidget):
-    def __init__(self, viewer: napari.Viewer, x_label: str, y_label: str) -> None:
+    def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(enableMenu=False)
-        self._viewer, self._labels = viewer, {"bottom": x_label, "left": y_label}
+        self._viewer, self._labels = viewer, {"bottom": "", "left": ""}
         self.setMouseEnabled(x=False, y=False)
         self.hideButtons()
         self.setMinimumHeight(110)
@@ -28,9 +28,14 @@ class Plot(pyqtgraph.PlotWidget):
     def sizeHint(self) -> QSize:
         return QSize(300, 110)
 
-    def reset(self) -> None:
+    def reset(self, x_label: str, y_label: str, *, is_reversed: bool = False) -> None:
         self.plotItem.clear()
         self.legend.clear()
+        self.getAxis("bottom").setTicks(None)
+        self.plotItem.invertX(is_reversed)
+        self.plotItem.enableAutoRange()
+        self._labels = {"bottom": x_label, "left": y_label}
+        self._apply_theme()
 
     def add_curve(self, name: str | None, *data: object, **style: object) -> None:
         curve = self.plotItem.plot(*data, antialias=True, **style)

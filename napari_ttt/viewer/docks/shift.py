@@ -1,47 +1,132 @@
-"""The Shift dock: how far the region is from the model's training data."""
+"""The Shift dock: how far the region is from the model's training data, or from other tissue."""
 
-import numpy as np
-from qtpy.QtWidgets import QSpinBox
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 
-from napari_ttt.viewer.docks.base import Dock, row, sentence
-from napari_ttt.viewer.docks.plot import BLUE, ORANGE, Plot
+from qtpy.QtCore import Qt
+from qtpy.QtWidgets import QFileDialog, QSlider, QSpinBox
 
-_BINS = 24
+from napari_ttt.viewer import shift_actions
+from napari_ttt.viewer.docks.base import Dock, chooser, row, sentence, set_choices
+from napari_ttt.viewer.docks.plot import Plot
+from napari_ttt.viewer.docks.shift_plots import PLOTS, Evidence
+from napari_ttt.viewer.region_result import RegionResult
+
+_REAL = "nothing"
+_STEPS_A_SEVERITY = 10
 
 
 class ShiftDock(Dock):
     def build(self) -> None:
-        self.headline, self.detail, self.filter = sentence(bold=True), sentence(), sentence()
-        self.plot = Plot(self.plugin.canvas.viewer, "The filter's mean activation in a patch", "Share of patches")
-        self.rank = QSpinBox(minimum=1, toolTip="Step through the filters, most shifted first")
+        self.headline, self.detail, self.reading = sentence(bold=True), sentence(), sentence()
+        self.references = chooser("What the region is compared with", self._choose_reference)
+        self.layers = chooser("The layer at which the DSM is taken", lambda _: self.refresh())
+        self.plots = chooser("What to plot", lambda _: self.refresh())
+        self.plots.addItems(PLOTS)
+        self.rank = QSpinBox(minimum=1, prefix="no. ", toolTip="Step through the filters, most shifted first")
         self.rank.valueChanged.connect(lambda _: self.refresh())
-        self.stepper = row("Rank", self.rank, self.filter, stretch=self.filter)
-        for widget in (self.headline, self.detail):
+        self.plot_row = row(self.plots, self.layers, self.rank, stretch=self.plots)
+        self.plot = Plot(self.plugin.canvas.viewer)
+        self.what_if = chooser("Simulate a shift of the region. The slide is not changed.", self._simulate)
+        self.severity = QSlider(Qt.Orientation.Horizontal, maximum=2 * _STEPS_A_SEVERITY, value=_STEPS_A_SEVERITY)
+        self.severity.setToolTip("Severity: 0 changes nothing, and 1, in the middle, is plain to see")
+        self.severity.valueChanged.connect(self._simulate)
+        self.what_if_row = row("What if", self.what_if, self.severity, stretch=self.severity)
+        self.what_if.setMinimumContentsLength(10)
+        for widget in (self.headline, self.detail, self.plot_row):
             self.column.addWidget(widget)
         self.column.addWidget(self.plot, stretch=100)
-        self.column.addWidget(self.stepper)
+        self.column.addWidget(self.reading)
+        self.add_row("Against", self.references, stretch=self.references)
+        self.column.addWidget(self.what_if_row)
         self.column.addStretch(1)
         self._plotted: object = None
 
     def refresh(self) -> None:
-        shift = self.state.result.shift if self.state.result else None
-        for widget in (self.detail, self.plot, self.stepper):
-            widget.setVisible(shift is not None)
-        if shift is None:
+        analysis, result, simulation = self.state.analysis, self.state.result, self.state.simulation
+        self.references.setEnabled(analysis is not None)
+        current = analysis.reference.name if analysis and analysis.reference else "choose…"
+        set_choices(self.references, [current, *(name for name in self._reference_choices() if name != current)], 0)
+        self.what_if_row.setVisible(result is not None)
+        if result:
+            from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
+
+            is_simulating = simulation or "what-if" in self.workspace.jobs.running
+            set_choices(self.what_if, [_REAL, *SIMULATED_SHIFTS], self.what_if.currentIndex() if is_simulating else 0)
+            self.severity.setEnabled(bool(is_simulating))
+        for widget in (self.detail, self.plot_row, self.plot, self.reading):
+            widget.setVisible(bool(result and result.shift))
+        if result and result.shift:
+            self._show(result)
+        else:
             self._plotted = None
             self.headline.setText(self.placeholder("shift", "to see how far that tissue is from the training data"))
-            return
+
+    def _show(self, result: RegionResult) -> None:
+        assert result.shift is not None
+        names, simulation = list(result.shift.distances_by_layer), self.state.simulation
+        layer = self.layers.currentText() if self.layers.currentText() in names else result.shift.layer
+        set_choices(self.layers, names, names.index(layer))
+        shift, plot_name = result.shift.at(layer), self.plots.currentText()
         self.rank.setMaximum(len(shift.distances))
-        if self._plotted == (shift, self.rank.value()):
+        self.rank.setVisible(self.plots.currentIndex() == 0)
+        likelihood = result.likelihood or self._why_no_likelihood()
+        shown = (result.shift, layer, plot_name, self.rank.value(), likelihood, result.attempt, simulation)
+        if self._plotted == shown:
             return
-        self._plotted = (shift, self.rank.value())
-        self.headline.setText(f"{shift.headline} DSM {shift.score:.3g} at {shift.layer}.")
-        self.detail.setText(shift.explanation)
-        index = np.argsort(-shift.distances, kind="stable")[self.rank.value() - 1]
-        self.filter.setText(f"Filter {index}: distance {shift.distances[index]:.3g}")
-        source, region = shift.source_features[:, index], shift.features[:, index]
-        edges = np.histogram_bin_edges(np.concatenate([source, region]), _BINS)
-        self.plot.reset()
-        for name, values, colour in (("Source", source, BLUE), ("Region", region, ORANGE)):
-            shares = np.histogram(values, edges)[0] / len(values)
-            self.plot.add_curve(name, edges, shares, stepMode="center", fillLevel=0, pen=colour, brush=f"{colour}70")
+        self._plotted = shown
+        evidence = Evidence(shift, likelihood, self.rank.value())
+        if simulation and simulation.shift:
+            simulated = simulation.shift.at(layer)
+            changed = int((simulation.prediction.labels != result.before.labels).sum())
+            self.headline.setText(f"SIMULATED. {simulated.summary}")
+            self.detail.setText(
+                f"{changed:,} of {len(result.before.patches):,} patches change class. Real: {shift.summary}"
+            )
+            others = {"other_ratio": simulated.ratio, "other_likelihood": simulation.likelihood}
+            evidence = replace(evidence, other_name="Simulated", other=simulated.seen, **others)  # type: ignore[arg-type]
+        else:
+            self.headline.setText(shift.summary)
+            self.detail.setText(shift.explanation)
+            evidence = replace(evidence, other_name="Adapted", other=result.attempt.seen if result.attempt else None)
+        self.reading.setText(PLOTS[plot_name](self.plot, evidence))
+
+    def _why_no_likelihood(self) -> str:
+        if self.state.model and self.state.model.density is None:
+            return "This model has no PixelCNN: add one with napari-ttt profile --pixelcnn-steps 4000."
+        return self.placeholder("likelihood", "")
+
+    def _reference_choices(self) -> dict[str, Callable[[], object]]:
+        analysis, choose = self.state.analysis, partial(shift_actions.choose_reference, self.workspace)
+        if analysis is None:
+            return {}
+        from napari_ttt.shift.reference import PROFILE_NAME
+
+        choices = {PROFILE_NAME: partial(choose, None)} if analysis.model.profile else {}
+        for slide in self.state.slides:
+            choices[slide.path.name] = partial(choose, slide)
+        for other in (each for each in self.workspace.analyses if each.model is analysis.model):
+            for number, result in enumerate(other.regions, 1):
+                name = f"region {number} of {other.slide.path.name}"
+                choices.setdefault(name, partial(choose, (other.slide, result.region), name))
+        return {
+            **choices,
+            "another slide…": lambda: (path := QFileDialog.getOpenFileName(self, "A slide")[0]) and choose(path),
+            "a folder of patches…": lambda: (
+                (path := QFileDialog.getExistingDirectory(self, "Patches")) and choose(path)
+            ),
+        }
+
+    def _choose_reference(self, index: int) -> None:
+        if index:
+            self._reference_choices()[self.references.itemText(index)]()
+        self.refresh()
+
+    def _simulate(self) -> None:
+        if self.what_if.currentText() == _REAL:
+            self.workspace.end_simulation()
+            self.workspace.changed.emit()
+        else:
+            severity = self.severity.value() / _STEPS_A_SEVERITY
+            shift_actions.simulate_shift(self.workspace, self.what_if.currentText(), severity)

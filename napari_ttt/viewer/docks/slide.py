@@ -14,10 +14,12 @@ from qtpy.QtWidgets import (
     QSpinBox,
 )
 
-from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
+from napari_ttt.sample_data import SAMPLE_SLIDES
+from napari_ttt.viewer.colours import RAMP, Ramp
 from napari_ttt.viewer.docks.base import Dock, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.legend import Legend
-from napari_ttt.viewer.painting import RAMP
+from napari_ttt.viewer.shift_actions import show_measure
+from napari_ttt.viewer.state import Measure
 
 _CLICK_SIZES = (4, 8, 12, 16, 32)
 
@@ -45,7 +47,9 @@ class SlideDock(Dock):
         self.regions = chooser("Earlier regions, with their results", self._choose_region)
         self.new_region = QPushButton("New", toolTip="Other ways to select a region than Shift-click")
         self.new_region.setMenu(self._region_menu())
-        self.map_kind = chooser("Colour by class, or by one class's probability", self._choose_map)
+        self.map_kind = chooser(
+            "Colour by class, by one class's probability, or by how unusual the tissue is", self._choose_map
+        )
         exporter = button("Export…", "Save the map and every region's results as CSV and JSON", self._browse_export)
         self.add_row("Region", self.regions, self.new_region, stretch=self.regions)
         self.add_row("Map", self.map_kind, exporter, stretch=self.map_kind)
@@ -58,7 +62,8 @@ class SlideDock(Dock):
         self.threshold.valueChanged.connect(lambda value: self.workspace.show(threshold=value))
         self.area_above = sentence()
         self.area_above.setWordWrap(False)
-        self.ramp_row = row("0", ramp, "1", self.threshold, self.area_above, stretch=ramp)
+        self.ramp_ends = QLabel(), QLabel()
+        self.ramp_row = row(self.ramp_ends[0], ramp, self.ramp_ends[1], self.threshold, self.area_above, stretch=ramp)
         self.column.addWidget(self.ramp_row)
         self.legend = Legend()
         self.column.addWidget(self.legend)
@@ -79,8 +84,8 @@ class SlideDock(Dock):
             self.mpp.setText(f"{slide.mpp:.4g}" if slide and slide.mpp else "")
         is_sample = slide is not None and slide.path in SAMPLE_SLIDES.values()
         self.mpp.setToolTip(f"The slide's µm per pixel{', an estimate for this sample' if is_sample else ''}")
-        sources = self._model_sources()
-        names = [state.models[source].name if source in state.models else source for source in sources]
+        sources = self.workspace.model_sources
+        names = list(map(self.workspace.model_name, sources))
         set_choices(
             self.models,
             [*names, "From a folder…"],
@@ -88,9 +93,16 @@ class SlideDock(Dock):
         )
         for widget in (self.stride, self.glass, self.regions, self.new_region, self.map_kind):
             widget.setEnabled(analysis is not None)
-        self.legend.show_areas(analysis)
-        shown = state.display.probability_of
-        self.ramp_row.setVisible(analysis is not None and shown is not None)
+        scene, shown = self.scene, state.display.probability_of
+        self.legend.show_key(analysis, scene)
+        is_probability = scene is not None and scene.key is None and shown is not None
+        ramp = Ramp("0", "1") if is_probability else scene and scene.key
+        self.ramp_row.setVisible(isinstance(ramp, Ramp))
+        if isinstance(ramp, Ramp):
+            self.ramp_ends[0].setText(ramp.low)
+            self.ramp_ends[1].setText(ramp.high)
+        for widget in (self.threshold, self.area_above):
+            widget.setVisible(is_probability)
         if analysis is None:
             self.regions.clear()
             self.map_kind.clear()
@@ -102,8 +114,14 @@ class SlideDock(Dock):
         names = [f"{number}: {len(each.before.patches):,} patches" for number, each in enumerate(analysis.regions, 1)]
         current = analysis.regions.index(analysis.selected) + 1 if analysis.selected else 0
         set_choices(self.regions, ["None: Shift-click the slide", *names], current)
-        kinds = ["Classes", *(f"Probability of {name}" for name in analysis.model.classes)]
-        set_choices(self.map_kind, kinds, 0 if shown is None else shown + 1)
+        kinds = [
+            "Classes",
+            *(each.value for each in Measure),
+            *(f"Probability of {name}" for name in analysis.model.classes),
+        ]
+        measure = state.display.measure
+        current = kinds.index(measure.value) if measure else 0 if shown is None else 1 + len(Measure) + shown
+        set_choices(self.map_kind, kinds, current)
         if shown is not None:
             if result := analysis.selected:
                 maps = [each.probabilities[:, shown] for each in (result.before, result.after) if each]
@@ -131,14 +149,11 @@ class SlideDock(Dock):
             )
         return menu
 
-    def _model_sources(self) -> list[str]:
-        return list(dict.fromkeys([*BUNDLED_MODELS, *self.state.models]))
-
     def _choose_slide(self, index: int) -> None:
         self.workspace.show_slide(self.state.slides[index])
 
     def _choose_model(self, index: int) -> None:
-        sources = self._model_sources()
+        sources = self.workspace.model_sources
         source = sources[index] if index < len(sources) else QFileDialog.getExistingDirectory(self, "Model folder")
         if source:
             self.workspace.choose_model(source)
@@ -150,7 +165,10 @@ class SlideDock(Dock):
             self.workspace.recall(analysis.regions[index - 1] if index else None)
 
     def _choose_map(self, index: int) -> None:
-        self.workspace.show(probability_of=index - 1 if index else None)
+        if 0 < index <= len(Measure):
+            show_measure(self.workspace, list(Measure)[index - 1])
+        else:
+            self.workspace.show(measure=None, probability_of=index - 1 - len(Measure) if index else None)
 
     def _set_mpp(self) -> None:
         if self.state.slide and self.mpp.isModified():

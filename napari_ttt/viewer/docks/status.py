@@ -5,7 +5,6 @@ import time
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QPushButton, QWidget
 
-from napari_ttt.viewer.work import missing_parts
 from napari_ttt.viewer.workspace import Workspace
 
 _ERROR_STYLE = "background: #a8321a; color: white; padding: 3px; border-radius: 2px"
@@ -37,12 +36,10 @@ class StatusLine(QWidget):
         self.message.setVisible(bool(state.message))
         if self.message.styleSheet() != (style := _ERROR_STYLE if state.is_error else ""):
             self.message.setStyleSheet(style)
-        class_map = state.analysis and state.analysis.class_map
-        is_unfinished = state.analysis is not None and not (class_map and class_map.is_complete)
-        is_unfinished |= bool(state.result and missing_parts(state.result))
+        is_unfinished = self._workspace.is_unfinished
         self.button.setText("Resume" if is_unfinished and not running else "Cancel")
         self.button.setEnabled(bool(running) or is_unfinished)
-        job = running.get("model") or running.get("region") or running.get("save") or running.get("map")
+        job = min(running.items(), key=lambda item: item[0] in ("map", "likelihood", "probe"), default=("", None))[1]
         if job is None:
             self._show("Stopped" if is_unfinished else "Ready", 0)
             return

@@ -1,4 +1,4 @@
-"""Saving an adapted model, with a card that says what it is."""
+"""Saving a model made from another, with a card that says what it is."""
 
 from pathlib import Path
 
@@ -24,3 +24,16 @@ def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path
         f"- **Outcome:** {as_markdown_text(report.summary)}",
     ]
     save_model(adapted, folder, "\n".join(lines) + "\n")
+
+
+def save_profiled(model: Model, classes: str, folder: Path) -> None:
+    assert model.profile is not None
+    name = as_markdown_text(model.name)
+    lines = [
+        f"# {name}, profiled",
+        "",
+        f"It is a research tool, not a medical device. Its predictions, data and credit are {name}'s.",
+        "",
+        f"- **Profile:** {len(model.profile.kinds):,} patches, with {classes} classes",
+    ]
+    save_model(model, folder, "\n".join(lines) + "\n")

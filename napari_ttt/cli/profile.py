@@ -1,0 +1,52 @@
+"""napari-ttt profile"""
+
+from dataclasses import replace
+from pathlib import Path
+
+from napari_ttt.cli.options import add_model_option, command_parser
+from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.errors import Error, explaining_out_of_memory
+from napari_ttt.files import require_vacant
+from napari_ttt.inference.collection import Collection, collect
+from napari_ttt.inference.labelled import LabelledPatches, has_labels, read_labelled
+from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.storage import load_model
+from napari_ttt.results.derived_models import save_profiled
+from napari_ttt.shift.likelihood import referred_to
+from napari_ttt.training.density import fit_density
+from napari_ttt.training.profiling import build_profile
+
+
+@explaining_out_of_memory()
+def run(arguments: list[str]) -> int:
+    parser = command_parser("profile")
+    add = parser.add_argument
+    add("data", nargs="+", type=Path, help="tissue like the training data: slides, or a folder or CSV list of patches")
+    add_model_option(parser)
+    add("--out", type=Path, required=True, help="the model folder to make")
+    add("--no-labels", action="store_true", help="ignore class folders and labels, and use the model's predictions")
+    add("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add("--layers", nargs="+", default=[], metavar="LAYER", help="further layers at which the DSM can then be taken")
+    add("--pixelcnn-steps", type=int, default=0, metavar="N", help="also train a PixelCNN; 4000 is usual")
+    options = parser.parse_args(arguments)
+    if options.pixelcnn_steps < 0:
+        raise Error("--pixelcnn-steps must be 0 or more.")
+    original, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+    require_vacant(options.out)
+    config = original.config
+    data: LabelledPatches | Collection
+    if len(options.data) == 1 and not options.no_labels and has_labels(options.data[0]):
+        data = read_labelled(options.data[0], original.classes)
+        data.require_size(config)
+    else:
+        data = collect(options.data, config, stride=config.patch_size_pixels, mpp=options.mpp)
+    with progress_bar() as progress:
+        profile, density = build_profile(original.network, data, runtime, progress, options.layers), original.density
+        if options.pixelcnn_steps:
+            density = fit_density(data.patches, config.spacing_um_px, options.pixelcnn_steps, runtime, 0, progress)
+        elif density:
+            density = referred_to(data.patches, density, runtime, progress)
+    classes = "predicted" if isinstance(data, Collection) else "labelled"
+    save_profiled(replace(original, profile=profile, density=density), classes, options.out)
+    print(f"Profiled {len(profile.kinds):,} patches, with {classes} classes. Saved {options.out}")
+    return 0

@@ -1,0 +1,120 @@
+"""Context sweeps as tables."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from napari_ttt.context.stability import KINDS
+from napari_ttt.context.sweep import ContextSweep
+from napari_ttt.evaluation.context import METRICS, first_changes_by_kind, metrics_by_size
+from napari_ttt.files import replacing
+from napari_ttt.inference.patches import FilePatches
+from napari_ttt.results.context_figure import plot_context
+from napari_ttt.results.tables import (
+    BOX_COLUMNS,
+    Record,
+    as_cell_text,
+    number_cell,
+    probability_columns,
+    write_record,
+    write_table,
+)
+
+CONTEXT_FILES = (
+    "context.csv",
+    "context-versus.csv",
+    "context-patches.csv",
+    "context-sizes.csv",
+    "context-first-changes.csv",
+    "context.png",
+    "context.json",
+)
+Labels = Sequence[np.ndarray | None]  # for each sweep, in its model's classes; −1 is unlabelled
+
+
+def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: Labels, run: Record) -> None:
+    """`sweeps` is one by its model's name, and perhaps a second on the same patches."""
+    first, *others = sweeps.values()
+    place_columns = ["file"] if isinstance(first.patches, FilePatches) else list(BOX_COLUMNS)
+    named = [(as_cell_text(name), sweep, truth) for (name, sweep), truth in zip(sweeps.items(), labels, strict=True)]
+    record = {**run, **_describe(first), "fill": first.borders.fill}
+    for name, other in list(sweeps.items())[1:]:
+        shared = first.stability.swinging_in_both(other.stability)
+        record["versus"] = {
+            "name": name,
+            "sha256": other.model.fingerprint,
+            **_describe(other),
+            "swinging_in_both": shared,
+        }
+    with replacing(folder, CONTEXT_FILES) as draft:
+        for name, sweep in zip(CONTEXT_FILES, (first, *others), strict=False):
+            header = [*place_columns, "context_px", *probability_columns(sweep.classes)]
+            write_table(draft / name, header, _probability_rows(sweep))
+        header = ["model", *place_columns, "stability", "changes", "first_change_px"]
+        write_table(draft / "context-patches.csv", header, (row for each in named for row in _patch_rows(*each[:2])))
+        header = ["model", "context_px", "context_um", "differ_from_full", "first_changes"]
+        if has_labels := any(truth is not None for truth in labels):
+            header += [*METRICS, *(f"{name}_gap" for name in METRICS)]
+        write_table(draft / "context-sizes.csv", header, (row for each in named for row in _size_rows(*each)))
+        if has_labels:
+            header = ["model", "context_px", "kind", "true", "from", "to", "patches"]
+            write_table(
+                draft / "context-first-changes.csv", header, (row for each in named for row in _kind_rows(*each))
+            )
+        plot_context(sweeps, labels).savefig(draft / "context.png", dpi=110)
+        write_record(draft / "context.json", record)
+
+
+def _describe(sweep: ContextSweep) -> Record:
+    stability = sweep.stability
+    return {
+        "centre_px": sweep.centre_px,
+        "is_complete": sweep.is_complete,
+        "consistent_share": stability.consistent_share,
+        "patches_by_changes": stability.patches_by_changes.tolist(),
+    }
+
+
+def _places(sweep: ContextSweep) -> Sequence:
+    if isinstance(sweep.patches, FilePatches):
+        return [[as_cell_text(name)] for name in sweep.patches.names]
+    return sweep.boxes  # type: ignore[return-value]
+
+
+def _probability_rows(sweep: ContextSweep) -> Iterator[list]:
+    places = _places(sweep)
+    for size, probabilities, is_done in zip(sweep.context_px, sweep.probabilities, sweep.is_done, strict=True):
+        for index in np.flatnonzero(is_done).tolist():
+            yield [*places[index], size, *map("{:.6g}".format, probabilities[index].tolist())]
+
+
+def _patch_rows(name: str, sweep: ContextSweep) -> Iterator[list]:
+    places, stability = _places(sweep), sweep.stability
+    for place, kind, changes, first in zip(
+        places, stability.kinds, stability.changes, stability.first_change, strict=True
+    ):
+        if kind >= 0:
+            yield [name, *place, KINDS[kind], changes, sweep.context_px[first] if changes else ""]
+
+
+def _size_rows(name: str, sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
+    sweep = sweep.finished_sizes()
+    if len(sweep.context_px) == 0:
+        return
+    columns = [
+        sweep.context_px,
+        sweep.context_um,
+        sweep.differing,
+        sweep.stability.first_changes(len(sweep.context_px)),
+    ]
+    if labels is not None:
+        metrics = metrics_by_size(sweep, labels).values()
+        columns += [*metrics, *(values - values[0] for values in metrics)]
+    yield from ([name, *map(number_cell, row)] for row in zip(*columns, strict=True))
+
+
+def _kind_rows(name: str, sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
+    counts = first_changes_by_kind(sweep, labels) if labels is not None else {}
+    for (size, kind, *classes), count in sorted(counts.items(), reverse=True):
+        yield [name, size, kind, *(as_cell_text(sweep.classes[label]) for label in classes), count]

@@ -1,0 +1,124 @@
+"""A slide's shift as files, and the ranking of many slides."""
+
+import itertools
+import json
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from napari_ttt.errors import Error
+from napari_ttt.files import replacing
+from napari_ttt.results.tables import (
+    BOX_COLUMNS,
+    Record,
+    as_cell_text,
+    number_cell,
+    numeric_rows,
+    write_record,
+    write_table,
+)
+from napari_ttt.shift.likelihood import Likelihood
+from napari_ttt.shift.measure import Shift
+from napari_ttt.shift.verdict import STRONG_RATIO
+
+SHIFT_FILES = ("shift.csv", "shift.json")
+SHIFT_MAP_FILE = "shift-map.csv"
+RANKING_FILES = ("shift-ranking.csv", "shift-ranking.png")
+_NUMBERS = ("ratio", "adjusted_dsm", "dsm", "pixelcnn_distance", "patches")
+_VERDICT_COLOURS = {"strong": "#d55e00", "mild": "#e69f00", "none": "#0072b2", "too-few-patches": "#999999"}
+_MAX_PLOTTED = 60
+
+
+def write_shift(folder: Path, shift: Shift, likelihood: Likelihood | None, run: Record) -> None:
+    found = {
+        "reference": shift.reference.name,
+        "dsm": shift.score,
+        "layer": shift.layer,
+        "verdict": shift.verdict,
+        "ratio": shift.ratio,
+        "adjusted_dsm": shift.adjusted_score,
+        "dsm_by_layer": shift.score_by_layer,
+        "pixelcnn_distance": likelihood.score if likelihood else None,
+        "patches": len(shift.features),
+    }
+    rows = numeric_rows(np.arange(len(shift.distances))[:, None], shift.distances[:, None])
+    with replacing(folder, SHIFT_FILES) as draft:
+        write_table(draft / SHIFT_FILES[0], ["filter", "distance"], rows)
+        write_record(draft / SHIFT_FILES[1], {**run, **found})
+
+
+def write_shift_map(folder: Path, boxes: np.ndarray, columns: dict[str, np.ndarray]) -> None:
+    with replacing(folder, [SHIFT_MAP_FILE]) as draft:
+        rows = numeric_rows(boxes, np.column_stack(list(columns.values())))
+        write_table(draft / SHIFT_MAP_FILE, [*BOX_COLUMNS, *columns], rows)
+
+
+def write_ranking(out: Path, newest: Path) -> list[Record]:
+    """Rank every result under `out`. Returns and plots those that can be compared with the one in `newest`."""
+    records = sorted((_read(path) for path in out.glob(f"*/{SHIFT_FILES[1]}")), key=_most_shifted_first)
+    groups = {key: list(group) for key, group in itertools.groupby(sorted(records, key=_basis), _basis)}
+    rows = [
+        [
+            rank,
+            as_cell_text(record["slide"]["name"]),
+            record["verdict"],
+            *(number_cell(record.get(name)) for name in _NUMBERS),
+            *map(as_cell_text, (record["model"]["name"], reference, layer)),
+        ]
+        for (_, reference, layer), group in groups.items()
+        for rank, record in enumerate(group, 1)
+    ]
+    comparable = groups[_basis(_read(newest / SHIFT_FILES[1]))]
+    with replacing(out, RANKING_FILES) as draft:
+        write_table(
+            draft / RANKING_FILES[0], ["rank", "slide", "verdict", *_NUMBERS, "model", "reference", "layer"], rows
+        )
+        _plot_ranking(comparable).savefig(draft / RANKING_FILES[1], dpi=110)
+    return comparable
+
+
+def _read(path: Path) -> Record:
+    try:
+        record = json.loads(path.read_bytes())
+        _basis(record), _most_shifted_first(record)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise Error(
+            f"{path} is damaged, so the slides cannot be ranked: delete it, or run that slide again."
+        ) from error
+    return record
+
+
+def _basis(record: Record) -> tuple[str, str, str]:
+    return record["model"]["sha256"], record.get("reference", ""), record["layer"]
+
+
+def _most_shifted_first(record: Record) -> tuple[int, float, float]:
+    verdicts = list(_VERDICT_COLOURS)
+    return verdicts.index(record["verdict"]), -(record.get("adjusted_dsm") or 0), -(record.get("ratio") or 0)
+
+
+def _plot_ranking(records: list[Record]) -> Figure:
+    shown, first = records[:_MAX_PLOTTED], records[0]
+    titles = {
+        "ratio": "Shift ratio (1 is the usual limit)",
+        "adjusted_dsm": "DSM beyond size and class mix",
+        "dsm": f"Raw DSM at {first['layer']}",
+    }
+    if first["pixelcnn_distance"] is not None:
+        titles["pixelcnn_distance"] = "PixelCNN distance (nats)"
+    figure = Figure((2 + 2.7 * len(titles), 1.7 + 0.25 * len(shown)), layout="constrained")
+    panels = figure.subplots(1, len(titles), sharey=True)
+    for axes, (name, title) in zip(panels, titles.items(), strict=True):
+        for verdict, colour in _VERDICT_COLOURS.items():
+            if rows := [row for row, record in enumerate(shown) if record["verdict"] == verdict]:
+                axes.barh(rows, [shown[row][name] or 0 for row in rows], color=colour, label=verdict)
+        axes.set_xlabel(title, parse_math=False)
+    for limit in (1, STRONG_RATIO):
+        panels[0].axvline(limit, color="black", linestyle=":", linewidth=1)
+    panels[0].set_yticks(range(len(shown)), [record["slide"]["name"] for record in shown], parse_math=False)
+    panels[0].invert_yaxis()
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", title="Verdict")
+    part = f": the first {len(shown)} of {len(records)}" if len(shown) < len(records) else ""
+    figure.suptitle(f"Shift from {first['reference']}, for {first['model']['name']}{part}", parse_math=False)
+    return figure

@@ -1,0 +1,42 @@
+"""Writing tables and records."""
+
+import csv
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+Record = dict[str, Any]
+BOX_COLUMNS = ("minx", "miny", "width", "height")
+
+
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence]) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        table = csv.writer(file, lineterminator="\n")
+        table.writerow(header)
+        table.writerows(rows)
+
+
+def write_record(path: Path, record: Record) -> None:
+    path.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def numeric_rows(whole: np.ndarray, fractional: np.ndarray) -> Iterable[list]:
+    return (
+        [*left.tolist(), *map("{:.6g}".format, right.tolist())] for left, right in zip(whole, fractional, strict=True)
+    )
+
+
+def probability_columns(classes: Sequence[str]) -> list[str]:
+    return [f"prob_{name}" for name in classes]  # the prefix also keeps a spreadsheet from running a name
+
+
+def as_cell_text(text: str) -> str:
+    """A spreadsheet would run a name that starts like a formula."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def number_cell(value: float | None) -> str:
+    return "" if value is None or np.isnan(value) else f"{value:.6g}"

@@ -1,0 +1,49 @@
+"""The log-likelihoods of the crops in the middle of patches."""
+
+import copy
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.workers import parallel_map
+from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
+from napari_ttt.progress import Progress, Step, silent
+
+_CPU_BATCH_CROPS = 8
+_GPU_BATCH_CROPS = 1024
+
+
+class CropScorer:
+    """A PixelCNN on one device. It always runs in fp32, since rounding would show as a shift of its own."""
+
+    def __init__(self, network: PixelCNN, runtime: Runtime) -> None:
+        self._network = copy.deepcopy(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._runtime = runtime
+        self._batch_size = _CPU_BATCH_CROPS if runtime.device.type == "cpu" else _GPU_BATCH_CROPS
+
+    @torch.inference_mode()
+    def run(self, pixels: Tensor) -> np.ndarray:
+        """(n,): the log-likelihood of each patch's middle crop, in nats a sub-pixel."""
+        start = max(0, pixels.shape[-1] - CROP_PX) // 2
+        crops = pixels[:, :, start : start + CROP_PX, start : start + CROP_PX]
+        with self._runtime.repeatable():
+            means = [self._network(batch).mean((1, 2)) / 3 for batch in crops.split(self._batch_size)]
+        return torch.cat(means).cpu().numpy()
+
+    def stream(
+        self, patches: Patches, order: Callable[[list], Iterator] = iter
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        chunks = order(patches.chunks(max(64, self._batch_size)))
+        return parallel_map(lambda chunk: self.run(patches.read(chunk, self._runtime.device)), chunks)
+
+    def score(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
+        values, done = np.empty(len(patches), np.float32), 0
+        for indices, part in self.stream(patches):
+            values[indices] = part
+            done += len(indices)
+            progress(Step("Scoring likelihood", done, len(patches)))
+        return values

@@ -1,0 +1,58 @@
+"""Training a PixelCNN on unlabelled patches."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.models.pixelcnn import CROP_PX, Density, PixelCNN
+from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.shift.crops import CropScorer
+from napari_ttt.tasks.augment import flip
+from napari_ttt.training.schedule import warm_cosine
+
+_BATCH_PATCHES = 16
+_CROPS_A_PATCH = 2
+_LEARNING_RATE = 4e-3
+_SOURCE_CROPS = 2048
+
+
+def fit_density(
+    patches: Patches, spacing_um_px: float, steps: int, runtime: Runtime, seed: int = 0, progress: Progress = silent
+) -> Density:
+    random = np.random.default_rng(seed)
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        network = PixelCNN().to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    # A step of the guess's weights moves every prediction by many grey levels.
+    slow = list(network.guess.parameters())
+    others = [weights for name, weights in network.named_parameters() if not name.startswith("guess.")]
+    optimiser = torch.optim.Adam(others, _LEARNING_RATE)
+    optimiser.add_param_group({"params": slow, "lr": _LEARNING_RATE / 10})
+    schedule = warm_cosine(optimiser, steps)
+    for step in range(1, steps + 1):
+        pixels = patches.read(random.integers(len(patches), size=_BATCH_PATCHES), runtime.device)
+        with runtime.repeatable():
+            with runtime.autocast():
+                loss = -network(flip(_random_crops(pixels, random), random)).mean() / 3
+            optimiser.zero_grad()
+            loss.backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
+        optimiser.step()
+        schedule.step()
+        progress(Step("Training the PixelCNN", step, steps, loss.item()))
+    network.cpu().requires_grad_(False).zero_grad()
+    source = patches.subset(patches.sample_indices(_SOURCE_CROPS, seed))
+    return Density(spacing_um_px, network, CropScorer(network, runtime).score(source, progress))
+
+
+def _random_crops(pixels: Tensor, random: np.random.Generator) -> Tensor:
+    side = pixels.shape[-1]
+    if side < CROP_PX:
+        raise Error(f"A PixelCNN takes patches of at least {CROP_PX} px and these are {side} px: use larger ones.")
+    corners = random.integers(side - CROP_PX + 1, size=(len(pixels) * _CROPS_A_PATCH, 2))
+    return torch.stack(
+        [pixels[row // _CROPS_A_PATCH, :, y : y + CROP_PX, x : x + CROP_PX] for row, (x, y) in enumerate(corners)]
+    )

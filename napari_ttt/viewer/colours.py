@@ -1,0 +1,53 @@
+"""The colours of maps."""
+
+import colorsys
+from dataclasses import dataclass
+
+import numpy as np
+
+# Okabe and Ito's colour-blind safe set, with white for its purple, which H&E would hide.
+_PALETTE = ("56b4e9", "e69f00", "000000", "ffffff", "0072b2", "f0e442", "009e73")
+_LAST_CLASS = "d55e00"  # usually the class of interest, such as tumour
+RAMP = ("00204d", "009e73", "ffea46")
+STABILITY_COLOURS = np.array([list(bytes.fromhex(code)) for code in ("00204d", "009e73", "ffea46")], np.uint8)
+_FAINT_ALPHA = 90
+
+
+@dataclass(frozen=True)
+class Ramp:
+    """What the ends of the colour ramp stand for."""
+
+    low: str
+    high: str
+
+
+@dataclass(frozen=True)
+class Swatches:
+    title: str
+    names: tuple[str, ...]
+    colours: np.ndarray
+    counts: np.ndarray
+
+
+def class_colours(count: int) -> np.ndarray:
+    """(count, 3) uint8."""
+    colours = [tuple(bytes.fromhex(code)) for code in _PALETTE[: count - 1]]
+    for extra in range(count - 1 - len(colours)):
+        hue = 0.1 + 0.55 * (extra * 0.618 % 1)  # from orange to blue, skipping pink and purple
+        colours.append(tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.6, 1 - extra % 3 / 4)))
+    return np.array([*colours, tuple(bytes.fromhex(_LAST_CLASS))], np.uint8)
+
+
+def by_label(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:
+    """RGBA. Label −1 is clear."""
+    opaque = np.pad(colours, ((0, 0), (0, 1)), constant_values=255)
+    return np.pad(opaque, ((0, 1), (0, 0))).take(labels, axis=0)
+
+
+def by_share(shares: np.ndarray, is_faint: np.ndarray | bool = False) -> np.ndarray:
+    """RGBA along the ramp, from 0 to 1. NaN is clear."""
+    stops = np.array([list(bytes.fromhex(code + "ff")) for code in RAMP])
+    ramp = np.stack([np.interp(np.linspace(0, 2, 256), range(3), channel) for channel in stops.T], axis=1)
+    image = ramp.round().astype(np.uint8).take((255 * np.nan_to_num(shares).clip(0, 1)).round().astype(int), axis=0)
+    image[..., 3] = np.where(is_faint, _FAINT_ALPHA, 255) * ~np.isnan(shares)
+    return image

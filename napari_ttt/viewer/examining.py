@@ -1,0 +1,199 @@
+"""The job that answers a click, part by part. It runs off the UI thread, and changes the state through `job.post`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+import napari_ttt as ttt
+from napari_ttt.errors import explaining_out_of_memory
+from napari_ttt.progress import Step
+from napari_ttt.slides.region import Region
+from napari_ttt.viewer.jobs import Job, sentence_for
+from napari_ttt.viewer.region_result import Attempt, Probe, Recipe, RegionResult, Sweeping
+from napari_ttt.viewer.state import Analysis
+
+if TYPE_CHECKING:
+    from napari_ttt.inference.patches import SlidePatches
+    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.models.model import Model
+    from napari_ttt.shift.survey import Seen
+
+# In the order of work. What the open tab shows goes first.
+_PARTS = {
+    "adapt": ("shift", "adapt", "likelihood", "probe", "context", "versus"),
+    "shift": ("shift", "likelihood", "adapt", "probe", "context", "versus"),
+    "context": ("probe", "context", "shift", "adapt", "versus", "likelihood"),
+}
+GALLERY_PATCHES, THUMBNAIL_PX = 100, 64
+
+
+def missing_parts(analysis: Analysis, result: RegionResult, topic: str = "adapt") -> list[str]:
+    settings, sweeping, other = analysis.context, result.sweeping, result.versus
+    is_swept = sweeping is not None and sweeping.settings == settings.border and sweeping.is_finished
+    rival = analysis.rival_for(result)
+    is_done = {
+        "shift": result.shift,
+        "adapt": result.was_adapted,
+        "likelihood": analysis.model.density is None or result.likelihood,
+        "probe": result.probe and (result.probe.index, result.probe.settings) == (result.focus, settings.border),
+        "context": is_swept or not result.wants_sweep,
+        "versus": not result.wants_sweep
+        or (rival is None and (settings.versus is None or result.was_adapted))
+        or (other and other.settings == (settings.border, rival) and other.is_finished),
+    }
+    return [part for part in _PARTS[topic] if not is_done[part] and part not in result.errors]
+
+
+def examine_new_region(
+    job: Job,
+    analysis: Analysis,
+    region: Region,
+    point: Sequence[float],
+    recipe: Recipe,
+    topic: str,
+    found: Callable[..., None],
+) -> None:
+    class_map = analysis.class_map
+    if class_map and class_map.is_complete and region == Region.box(0, 0, analysis.slide.width, analysis.slide.height):
+        before, seen = class_map.as_prediction(analysis.model.classes), class_map.survey.seen()
+    else:
+        before, seen = _survey(job, analysis, analysis.model, analysis.select(region))
+    focus = np.linalg.norm(analysis.grid.centres(before.patches.cells) - point, axis=1).argmin()
+    result = RegionResult(region, before, seen, int(focus))
+    job.post(found, result)
+    examine(job, analysis, result, missing_parts(analysis, result, topic), recipe)
+
+
+def examine(job: Job, analysis: Analysis, result: RegionResult, parts: Sequence[str], recipe: Recipe) -> None:
+    """A part that fails says so in its own dock, and the others still run."""
+    for part in parts:
+        try:
+            with explaining_out_of_memory():
+                if part == "adapt":
+                    job.post(result.add, _attempt(job, analysis, result, recipe))
+                else:
+                    _WORK[part](job, analysis, result)
+        except Exception as error:
+            job.check()  # a failure after cancelling is of no interest
+            job.post(result.errors.update, {part: sentence_for(error)})
+
+
+def adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
+    """A method that looks at the whole slide gives the same model for every click, so the last one is kept."""
+    from napari_ttt.adaptation.api import configure
+
+    method = configure(recipe.method, recipe.settings)
+    region, last = None if method.looks_at_slide else recipe.region, analysis.last_adapted
+    if last and last[0] == (method, region):
+        return last[1]
+    keywords = {**recipe.settings, **analysis.options, "progress": job.progress}
+    adapted = ttt.adapt(analysis.slide, analysis.model, region, recipe.method, **keywords)
+    job.post(setattr, analysis, "last_adapted", ((method, region), adapted))
+    return adapted
+
+
+def _survey(job: Job, analysis: Analysis, model: Model, patches: SlidePatches) -> tuple[Prediction, Seen]:
+    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.shift.survey import classify_and_survey
+
+    probabilities, seen = classify_and_survey(patches, model.network, analysis.runtime, job.progress)
+    return Prediction(patches, model.classes, probabilities), seen
+
+
+def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndarray:
+    import torch
+
+    from napari_ttt.inference.engine import load_pixels
+
+    if len(indices) == 0:
+        return np.empty((0, THUMBNAIL_PX, THUMBNAIL_PX, 3), np.uint8)
+    shown = replace(patches.subset(indices[:GALLERY_PATCHES]), side_px=THUMBNAIL_PX)
+    return load_pixels(shown, torch.device("cpu"), job.progress).permute(0, 2, 3, 1).contiguous().numpy()
+
+
+def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe) -> Attempt:
+    adapted, before = adapted_model(job, analysis, recipe), result.before
+    assert adapted.report is not None
+    after, seen = (before, None) if adapted.report.declined else _survey(job, analysis, adapted, before.patches)
+    changed = np.random.default_rng(0).permutation(np.flatnonzero(before.labels != after.labels))
+    thumbnails = _thumbnails(job, before.patches, changed)
+    return Attempt(recipe, adapted.report, after, seen, adapted.network.colour, changed, thumbnails)
+
+
+def _measure_shift(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.shift.measure import compare
+
+    job.post(setattr, result, "shift", compare(result.seen, analysis.require_reference(), analysis.model))
+
+
+def _measure_likelihood(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.shift.likelihood import likelihood_of
+
+    likelihood = likelihood_of(result.before.patches, analysis.require_density(), analysis.runtime, job.progress)
+    job.post(setattr, result, "likelihood", likelihood)
+
+
+def _probe(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    import torch
+
+    from napari_ttt.context.sweep import ContextSweep
+    from napari_ttt.inference.engine import load_pixels
+    from napari_ttt.inference.patches import LoadedPatches
+
+    index, border = result.focus, analysis.context.border
+    pixels = load_pixels(result.before.patches.subset(np.array([index])), torch.device("cpu"))
+    sweep = ContextSweep.empty(LoadedPatches(pixels), analysis.model, *border).run(analysis.runtime, job.progress)
+    job.post(setattr, result, "probe", Probe(index, border, sweep, sweep.borders.filmstrip(pixels[0])))
+
+
+def _sweep(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.context.sweep import ContextSweep
+
+    sweeping, border = result.sweeping, analysis.context.border
+    if sweeping is None or sweeping.settings != border:
+        sweeping = Sweeping(border, ContextSweep.empty(result.before.patches, analysis.model, *border))
+        job.post(setattr, result, "sweeping", sweeping)
+    _run(job, analysis, sweeping, result.before.patches)
+
+
+def _sweep_rival(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.context.sweep import ContextSweep, companion
+
+    job.wait_for_updates()  # the adaptation may be among them
+    sweeping, border, rival = result.versus, analysis.context.border, analysis.rival_for(result)
+    if rival is None:
+        return
+    if sweeping is None or sweeping.settings != (border, rival):
+        model = adapted_model(job, analysis, rival.recipe) if isinstance(rival, Attempt) else rival
+        first = ContextSweep.empty(result.before.patches, analysis.model, *border)
+        job.post(setattr, result, "versus", sweeping := Sweeping((border, rival), companion(first, model)))
+    _run(job, analysis, sweeping, result.before.patches)
+
+
+def _run(job: Job, analysis: Analysis, sweeping: Sweeping, patches: SlidePatches) -> None:
+    sweep, next_update = sweeping.sweep, 0.0
+
+    def progress(step: Step) -> None:
+        nonlocal next_update
+        job.progress(step)
+        if (start := time.monotonic()) > next_update:
+            job.post(setattr, sweeping, "stability", sweep.stability)
+            next_update = start + 0.1 + 20 * (time.monotonic() - start)  # counting takes a twentieth at most
+
+    stability = sweep.run(analysis.runtime, progress).stability
+    swinging = stability.most_swinging(GALLERY_PATCHES)
+    job.post(sweeping.finish, stability, swinging, _thumbnails(job, patches, swinging))
+
+
+_WORK = {
+    "shift": _measure_shift,
+    "likelihood": _measure_likelihood,
+    "probe": _probe,
+    "context": _sweep,
+    "versus": _sweep_rival,
+}

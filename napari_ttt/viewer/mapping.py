@@ -1,0 +1,80 @@
+"""The jobs that go over the whole slide. They run off the UI thread, and change the state only through `job.post`."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from napari_ttt.errors import Error
+from napari_ttt.progress import Step
+from napari_ttt.viewer.jobs import Job
+from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
+from napari_ttt.viewer.state import Analysis
+
+if TYPE_CHECKING:
+    from napari_ttt.inference.patches import SlidePatches
+
+# The middle of the view and its size, each as (x, y) in level-0 pixels.
+View = tuple[np.ndarray, np.ndarray]
+
+
+class Pace(NamedTuple):
+    view: Callable[[], View]
+    should_wait: Callable[[], bool]
+
+
+def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
+    """Fill in what is left of the class map and, from the same pass, of the shift map."""
+    from napari_ttt.inference.engine import engine_for
+    from napari_ttt.shift.maps import Novelty
+
+    network, class_map, shift_map, novelty = analysis.model.network, analysis.class_map, analysis.shift_map, None
+    if class_map is None:
+        class_map = ClassMap(analysis.select(None), len(analysis.model.classes))
+        job.post(setattr, analysis, "class_map", class_map)
+    patches, is_classified = class_map.patches, class_map.is_reached.copy()
+    with suppress(Error):  # it is raised again if the user asks for the shift map
+        novelty = Novelty(analysis.require_reference(), network)
+    if novelty and shift_map is None:
+        job.post(setattr, analysis, "shift_map", shift_map := ValueMap(patches))
+    is_reached = is_classified & shift_map.is_reached if shift_map else is_classified
+    order, done = partial(_nearest_first, job, pace, patches, is_reached), int(is_reached.sum())
+    for indices, outputs in engine_for(network, analysis.runtime).stream(patches, network.layers, order):
+        if not is_classified[indices[0]]:
+            job.post(class_map.add, indices, outputs)
+        if novelty and shift_map:
+            job.post(shift_map.add, indices, novelty(outputs.features))
+        job.progress(Step("Mapping", done := done + len(indices), len(patches)))
+
+
+def map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
+    from napari_ttt.shift.crops import CropScorer
+
+    scorer, values = CropScorer(analysis.model.require_density().network, analysis.runtime), analysis.likelihood_map
+    if values is None:
+        job.post(setattr, analysis, "likelihood_map", values := ValueMap(analysis.select(None)))
+    patches, done = values.patches, int(values.is_reached.sum())
+    for indices, part in scorer.stream(patches, partial(_nearest_first, job, pace, patches, values.is_reached.copy())):
+        job.post(values.add, indices, part)
+        job.progress(Step("Mapping the likelihood", done := done + len(indices), len(patches)))
+
+
+def _nearest_first(
+    job: Job, pace: Pace, patches: SlidePatches, is_reached: np.ndarray, chunks: list[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """The chunks that are left, always going on from the middle of the current view."""
+    chunks = [chunk for chunk in chunks if not is_reached[chunk[0]]]
+    x, y = np.array([patches.grid.centres(patches.cells[chunk]).mean(0) for chunk in chunks]).reshape(-1, 2).T
+    for _ in chunks:
+        while pace.should_wait():
+            job.check()
+            time.sleep(0.05)
+        middle, size = pace.view()
+        nearest = np.maximum(abs(x - middle[0]) / size[0], abs(y - middle[1]) / size[1]).argmin()
+        x[nearest] = np.inf
+        yield chunks[nearest]

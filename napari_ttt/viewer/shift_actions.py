@@ -1,0 +1,113 @@
+"""What a user can do about the shift: choose its reference, map it, and simulate one."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from napari_ttt.errors import Error
+from napari_ttt.viewer.jobs import Job
+from napari_ttt.viewer.region_result import RegionResult, Simulation
+from napari_ttt.viewer.state import Analysis, Measure
+from napari_ttt.viewer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    from napari_ttt.inference.collection import TissueSource
+    from napari_ttt.models.pixelcnn import Density
+    from napari_ttt.shift.reference import Reference
+
+_MAX_SIMULATED_PATCHES = 1024
+_MAX_PICTURE_PX = 4096
+
+
+def choose_reference(workspace: Workspace, source: TissueSource | None, name: str | None = None) -> None:
+    """None goes back to the model's profile."""
+
+    def read(job: Job, analysis: Analysis) -> None:
+        from napari_ttt.shift.likelihood import referred_to
+        from napari_ttt.shift.reference import resolve_reference
+
+        model, runtime = analysis.model, analysis.runtime
+        reference = resolve_reference(source, model, runtime, analysis.stride, analysis.tissue_only, job.progress)
+        density = model.density and referred_to(reference.patches, model.density, runtime, job.progress)
+        job.post(use, analysis, replace(reference, name=name or reference.name), density)
+
+    def use(analysis: Analysis, reference: Reference, density: Density | None) -> None:
+        workspace.jobs.cancel("map", "region")
+        workspace.state.pending_region = None
+        workspace.end_simulation()
+        analysis.reference, analysis.density, analysis.shift_map = reference, density, None
+        for result in analysis.regions:
+            result.shift = result.likelihood = None
+            result.errors.pop("shift", None)
+        workspace.catch_up()
+
+    with workspace.action():
+        workspace.jobs.start("reference", "Reading the reference", partial(read, analysis=workspace.require_analysis()))
+
+
+def show_measure(workspace: Workspace, measure: Measure) -> None:
+    from napari_ttt.shift.maps import require_enough
+
+    with workspace.action():
+        analysis = workspace.require_analysis()
+        if measure is Measure.SHIFT:
+            require_enough(analysis.require_reference())
+        else:
+            analysis.require_density()
+        workspace.end_simulation()
+        workspace.show(measure=measure, probability_of=None)
+        workspace.start_maps()
+
+
+def simulate_shift(workspace: Workspace, name: str, severity: float) -> None:
+    with workspace.action():
+        analysis, result = workspace.require_analysis(), workspace.require_result()
+        if len(result.before.patches) > _MAX_SIMULATED_PATCHES:
+            raise Error(f"A simulation takes up to {_MAX_SIMULATED_PATCHES:,} patches: select a smaller region.")
+        show = partial(setattr, workspace.state, "simulation")
+        workspace.jobs.start(
+            "what-if", "Simulating", lambda job: job.post(show, _simulated(job, analysis, result, name, severity))
+        )
+        workspace.show(topic="shift", measure=None)
+
+
+def _simulated(job: Job, analysis: Analysis, result: RegionResult, name: str, severity: float) -> Simulation:
+    from napari_ttt.inference.engine import load_pixels
+    from napari_ttt.inference.patches import LoadedPatches
+    from napari_ttt.shift.likelihood import likelihood_of
+    from napari_ttt.shift.measure import compare
+    from napari_ttt.shift.survey import classify_and_survey
+    from napari_ttt.tasks.shifts import simulate
+
+    model, runtime, patches = analysis.model, analysis.runtime, result.before.patches
+    shifted = LoadedPatches(simulate(load_pixels(patches, runtime.device, job.progress), name, severity))
+    probabilities, seen = classify_and_survey(shifted, model.network, runtime, job.progress)
+    seen = replace(seen, independent=result.seen.independent)
+    return Simulation(
+        name,
+        severity,
+        replace(result.before, probabilities=probabilities),
+        compare(seen, analysis.reference, model) if analysis.reference else None,
+        likelihood_of(shifted, analysis.density, runtime, job.progress) if analysis.density else None,
+        *_mosaic(shifted.pixels, patches.cells, analysis.stride),
+    )
+
+
+def _mosaic(pixels: Tensor, cells: np.ndarray, stride: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """The middle of each patch in its cell, so that the picture is what the model saw."""
+    from torchvision.transforms.v2.functional import center_crop, resize
+
+    first = cells.min(0)
+    rows, columns = cells.max(0) - first + 1
+    side = int(max(1, min(stride, _MAX_PICTURE_PX // max(rows, columns))))
+    picture = np.zeros((rows, side, columns, side, 4), np.uint8)
+    for patch, (row, column) in zip(pixels.cpu(), cells - first, strict=True):
+        opaque = np.pad(patch, ((0, 1), (0, 0), (0, 0)), constant_values=255)
+        picture[row, :, column] = resize(center_crop(patch.new_tensor(opaque), [stride]), [side]).permute(1, 2, 0)
+    return picture.reshape(rows * side, columns * side, 4), first, side
