@@ -7,12 +7,15 @@ Usage: python benchmarks/context.py speed
 import statistics
 import sys
 import time
+from functools import cache, partial
 from pathlib import Path
 
 import foreign_models
 import numpy as np
+import openslide
 import torch
 from markdown_table import table
+from PIL import Image
 from torch.nn import functional
 
 import napari_ttt as ttt
@@ -27,14 +30,21 @@ SHARED_PATCHES = 400  # a transformer at 224 px costs twenty times as much
 
 
 @torch.inference_mode()
-def plain_sweep(model, pixels, borders, batch_size):
-    """Crop, pad and classify in fp32, with the pixels already read."""
-    network, side, maps = model.network, pixels.shape[-1], []
+def plain_sweep(model, read, borders, batch_size):
+    """Crop, pad and classify in fp32. `read` gives the pixels, and is called for each size."""
+    network, side, maps = model.network, model.config.patch_size_pixels, []
     for border in borders:
-        padded = functional.pad(pixels[..., border : side - border, border : side - border], [border] * 4)
+        padded = functional.pad(read()[..., border : side - border, border : side - border], [border] * 4)
         images = ((padded - network.mean) / network.std).contiguous()
         maps.append(torch.cat([network.classifier(network.encoder(batch)) for batch in images.split(batch_size)]))
     return torch.stack(maps).softmax(2).numpy()
+
+
+def read_plainly(slide, boxes, side):
+    with openslide.OpenSlide(slide.path) as handle:
+        images = [handle.read_region((x, y), 0, (w, h)).convert("RGB") for x, y, w, h in boxes.tolist()]
+    resized = np.stack([image.resize((side, side), Image.BILINEAR) for image in images])
+    return torch.from_numpy(resized).permute(0, 3, 1, 2).contiguous()
 
 
 def timed(work, *arguments, **keywords):
@@ -53,14 +63,15 @@ def speed():
             ]
             sweep, seconds = runs[0][0], statistics.median(each for _, each in runs)
             if plain is None:
-                pixels = sweep.patches.read(np.arange(len(sweep.patches)), torch.device("cpu")).contiguous()
+                read = partial(read_plainly, slide, sweep.boxes, model.config.patch_size_pixels)
                 borders = (sweep.context_px[0] - sweep.context_px).tolist()
-                plain = min((timed(plain_sweep, model, pixels, borders, size) for size in (16, 64)), key=lambda r: r[1])
-            same = np.mean(sweep.probabilities.argmax(2) == plain[0].argmax(2))
-            gap = np.abs(sweep.probabilities - plain[0]).max(2).mean()
-            times = (f"{seconds:.1f}", f"{plain[1]:.1f}", f"{plain[1] / seconds:.1f}×")
+                plain, rereading = timed(plain_sweep, model, read, borders, 64)
+                tuned = min(timed(plain_sweep, model, cache(read), borders, size)[1] for size in (16, 64))
+            same = np.mean(sweep.probabilities.argmax(2) == plain.argmax(2))
+            gap = np.abs(sweep.probabilities - plain).max(2).mean()
+            times = (f"{seconds:.1f}", *(f"{each:.1f} ({each / seconds:.1f}×)" for each in (rereading, tuned)))
             rows.append([f"`{name}`", len(sweep.patches), precision, *times, f"{same:.2%}", f"{gap:.4f}"])
-    table("A sweep of 33 sizes", ["Model", "Patches", "", "Ours, s", "Plain, s", "Ratio", "Same class", "Δp"], rows)
+    table("Seconds for 33 sizes", ["Model", "Patches", "", "Ours", "Plain", "Tuned plain", "Same class", "Δp"], rows)
 
 
 def describe(title, sweep, labels):

@@ -37,7 +37,7 @@ def context_charts(sweeps: Mapping[str, ContextSweep], labels: Sequence[np.ndarr
             continue
         stability = sweep.stability
         counts = stability.patches_by_changes
-        add("Class unlike full context's", "Patches", name, x, sweep.differing)
+        add("Class differs from full context", "Patches", name, x, sweep.differing)
         add("First changes, of patches that change once", "Patches", name, x, stability.first_changes(len(x)))
         add("Changes for each patch", "Patches", name, np.arange(len(counts)), counts, "Changes")
         if truth is None or not np.any(truth >= 0):
@@ -45,7 +45,7 @@ def context_charts(sweeps: Mapping[str, ContextSweep], labels: Sequence[np.ndarr
         metrics = metrics_by_size(sweep, truth)
         for metric in METRICS:
             title = f"{'AUC' if metric == 'auc' else metric.title()} gap"
-            add(title, "Less full context's", name, x, metrics[metric] - metrics[metric][0])
+            add(title, "Gap from full context", name, x, metrics[metric] - metrics[metric][0])
         by_kind: dict[str, np.ndarray] = {}
         for change, count in first_changes_by_kind(sweep, truth).items():
             by_kind.setdefault(change.kind, np.zeros(len(x), int))[sweep.context_px == change.context_px] += count

@@ -148,6 +148,7 @@ class Canvas(QObject):
         is_new, shape = not grid.enabled, (2, 2) if panes == 4 else (1, panes)
         grid.update({"stride": len(roles) // panes, "shape": shape, "spacing": 6, "enabled": True})
         self._camera_before_split = self._camera_before_split or camera
+        self.viewer.canvas.overlays.scale_bar.position = "top_right"  # clear of the panes' titles
         if is_new or panes != self._pane_count:
             self._pane_count = panes
             self._go_to(region)
@@ -178,10 +179,10 @@ class Canvas(QObject):
             if colours:
                 layer.edge_color = colours
         # A pane's title is the name of this layer.
-        title = f"region: {scene.panes[number].title}" if len(scene.panes) > 1 else "region"
+        title = scene.panes[number].title if len(scene.panes) > 1 else "region"
         if layer.metadata.get("title", "region") != title:
             layer.name = layer.metadata["title"] = title
-            layer.name_overlay.update({"visible": title != "region", "position": "bottom_right", "font_size": 10})
+            layer.name_overlay.update({"visible": title != "region", "position": "bottom_right", "font_size": 8})
 
     def _draw_simulation(self, simulation: Simulation | None, grid: Grid) -> None:
         role = (_SIMULATED, 0)
@@ -210,6 +211,7 @@ class Canvas(QObject):
             self.viewer.canvas.grid.update({"enabled": False, "stride": 1, "shape": (-1, -1), "spacing": 0})
             self.viewer.scene.camera.update(self._camera_before_split)
             self._camera_before_split = None
+            show_scale_bar(self.viewer)
         for role in roles:
             if (layer := self._layers.pop(role, None)) is not None:
                 self.viewer.layers.remove(layer)

@@ -14,19 +14,17 @@ _FAINT_ALPHA = 90
 
 
 @dataclass(frozen=True)
-class Ramp:
-    """What the ends of the colour ramp stand for."""
+class Key:
+    """What a map's colours stand for, where it is not the classes."""
 
-    low: str
-    high: str
-
-
-@dataclass(frozen=True)
-class Swatches:
-    title: str
-    names: tuple[str, ...]
+    header: list[str]
+    rows: list[list[str]]
     colours: np.ndarray
-    counts: np.ndarray
+
+    @classmethod
+    def of_ramp(cls, title: str, low: float, high: float) -> "Key":
+        shares = np.linspace(0, 1, 4)
+        return cls([title], [[f"{low + share * (high - low):.3g}"] for share in shares], by_share(shares)[:, :3])
 
 
 def class_colours(count: int) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
-from napari_ttt.viewer.colours import STABILITY_COLOURS, Ramp, Swatches, by_label, by_share, class_colours
+from napari_ttt.viewer.colours import STABILITY_COLOURS, Key, by_label, by_share, class_colours
 from napari_ttt.viewer.region_result import RegionResult, Simulation, Sweeping
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView, Display, Measure, State
 
@@ -19,8 +19,7 @@ if TYPE_CHECKING:
     from napari_ttt.models.colour import ColourMap
 
 Cell = tuple[int, int]
-_SHIFT_RANGE = (0.5, 4)
-_LIKELIHOOD_SPREADS = 4
+_SHIFT_RANGE = (0.5, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +39,7 @@ class Scene:
     has_curtain: bool = False
     comparison: Comparison | None = None
     simulation: Simulation | None = None
-    key: Ramp | Swatches | None = None  # None is the classes
+    key: Key | None = None  # None is the classes
     readings: dict[str, np.ndarray] = field(default_factory=dict)  # further probabilities of the region's patches
     describe: Callable[[Cell], str | None] = lambda cell: None
 
@@ -164,11 +163,11 @@ def _sizes_scene(analysis: Analysis, display: Display, result: RegionResult, swe
     sweep, around = sweeping.sweep, _class_map(analysis, display)
     sizes = shown_sizes(display, len(sweep.context_px))
     titles, maps = (
-        [f"{sweep.context_px[size]} px of context" for size in sizes],
+        [f"{sweep.context_px[size]} px" for size in sizes],
         [sweep.probabilities[s] for s in sizes],
     )
     readings = dict(zip(titles, maps, strict=True))
-    caption = f"{analysis.baseline}, with {titles[0] if len(sizes) == 1 else 'less context'} in the region"
+    caption = f"{analysis.baseline}, with {f'{titles[0]} of' if len(sizes) == 1 else 'less'} context in the region"
     if not all(sweep.is_done[size].all() for size in sizes):
         caption += " (unfinished)"
     if display.context_view is ContextView.CURTAIN:
@@ -185,7 +184,7 @@ def _stability_scene(analysis: Analysis, display: Display, result: RegionResult,
     caption = f"{view.value}{'' if sweeping.is_finished else ' (unfinished)'}"
     if stability is None:
         return Scene(caption, None)
-    changes, most = stability.changes, max(2, int(stability.changes.max()))
+    changes, most = stability.changes, 3 * max(1, -(-int(stability.changes.max()) // 3))
 
     def colours() -> np.ndarray:
         if view is ContextView.STABILITY:
@@ -200,10 +199,12 @@ def _stability_scene(analysis: Analysis, display: Display, result: RegionResult,
         first = f", the first at {sizes[stability.first_change[index]]} px" if changes[index] else ""
         return f"Changes: {changes[index]}{first}"
 
-    keys: dict[ContextView, Ramp | Swatches] = {
-        ContextView.STABILITY: Swatches("As context shrinks", KINDS, STABILITY_COLOURS, stability.counts),
-        ContextView.CHANGES: Ramp("0", f"{most} changes"),
-        ContextView.FIRST_CHANGE: Ramp("0", f"{sizes[0]} px; clear is stable"),
+    counts = zip(KINDS, stability.counts, stability.counts / max(stability.counts.sum(), 1), strict=True)
+    rows = [[name, f"{count:,} ({share:.0%})"] for name, count, share in counts]
+    keys = {
+        ContextView.STABILITY: Key(["As context shrinks", "Patches"], rows, STABILITY_COLOURS),
+        ContextView.CHANGES: Key.of_ramp("Changes of class", 0, most),
+        ContextView.FIRST_CHANGE: Key.of_ramp("Context at the first change (px); clear is stable", 0, sizes[0]),
     }
     return Scene(caption, None, [Pane(region_colours=colours)], key=keys[view], describe=describe)
 
@@ -211,20 +212,17 @@ def _stability_scene(analysis: Analysis, display: Display, result: RegionResult,
 def _measure_scene(analysis: Analysis, measure: Measure) -> Scene:
     value_map, name = analysis.value_map(measure), analysis.reference.name if analysis.reference else "its source"
     if measure is Measure.SHIFT:
-        (low, high), usual = _SHIFT_RANGE, 1.0
+        low, high = _SHIFT_RANGE
         caption, unit = f"Shift from {name}. Faint patches are like it.", "× the usual limit"
     else:
-        source = analysis.require_density().source
-        low, usual = np.quantile(source, [0.5, 0.05])
-        high = low - _LIKELIHOOD_SPREADS * max(low - usual, 1e-3)
-        caption, unit = f"PixelCNN log-likelihood. Faint patches are as likely as {name}.", " nats a sub-pixel"
-    key = Ramp(f"{low:.2g}", f"{high:.2g}{unit}")
+        low, high = np.quantile(analysis.require_density().source, [0.01, 0.99]) + np.array([-0.01, 0.01])
+        caption, unit = f"PixelCNN log-likelihood, over the range of {name}", " nats a sub-pixel"
+    key = Key.of_ramp(f"{measure.value} ({unit.strip()})", low, high)
     if value_map is None:
         return Scene(caption, None, key=key)
 
     def colours() -> np.ndarray:
-        shares = (value_map.values - low) / (high - low)
-        return by_share(shares, shares <= (usual - low) / (high - low))
+        return by_share((value_map.values - low) / (high - low), measure is Measure.SHIFT and value_map.values <= 1)
 
     def describe(cell: Cell) -> str | None:
         return None if np.isnan(value := value_map.values[cell]) else f"{measure.value}: {value:.2f}{unit}"

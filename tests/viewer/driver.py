@@ -1,6 +1,7 @@
 """Uses the window as a person does: by mouse events in, and screen pixels out."""
 
 import numpy as np
+from napari.layers import Vectors
 from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
@@ -58,7 +59,7 @@ class Driver:
         self.workspace.changed.emit()
         self.viewer.canvas.overlays.text.visible = self.viewer.canvas.overlays.scale_bar.visible = False
         for layer in self.viewer.layers:
-            layer.visible = not layer.name.startswith("region")
+            layer.visible = not isinstance(layer, Vectors)
         self.qtbot.wait(50)
         picture = self.viewer.screenshot(canvas_only=True, flash=False)
         x, y = (np.array([self.on_screen(*point, pane) for point in points]) * self.canvas.devicePixelRatioF()).T

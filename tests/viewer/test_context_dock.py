@@ -36,7 +36,7 @@ def test_every_view_draws_the_right_sizes(swept):
         np.testing.assert_array_equal(window.colours_at(points, pane), colours[size])
     window.choose(dock.views, "Four sizes side by side")
     titles = [layer.name for layer in window.viewer.layers if layer.name_overlay.visible]
-    assert titles == [f"region: {size} px of context" for size in (32, 21, 11, 0)]
+    assert titles == [f"{size} px" for size in (32, 21, 11, 0)]
 
     window.choose(dock.views, "Stable, changed once, swinging")
     assert [layer.name for layer in window.viewer.layers] == ["small", "map", "region"]
@@ -65,7 +65,7 @@ def test_the_swinging_gallery_leads_to_a_filmstrip_and_its_flips(swept):
     np.testing.assert_allclose(window.workspace.view[0], centres(sweep)[most], atol=1)
     assert len(findings.curves.listDataItems()[-1].xData) == sweep.changes[most]
     frames = window.state.result.probe.frames
-    assert findings.filmstrip.count() == 33
+    assert [findings.filmstrip.item(row).text() for row in (0, 3, 6)] == ["32 px", "16 px", "0 px"]
     assert not frames[20, :20].any() and np.array_equal(frames[20, 20:76, 20:76], frames[0, 20:76, 20:76])
 
 

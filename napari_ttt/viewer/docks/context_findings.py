@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.evaluation.context_charts import Chart
 
-_FRAME_PX = 48
+_FRAME_PX, _FRAMES = 46, 7
 _MAX_CURVES = 3
 
 
@@ -36,7 +36,7 @@ class ContextFindings(QTabWidget):
         self.filmstrip.setWrapping(False)
         self.filmstrip.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.filmstrip.setFixedHeight(self.filmstrip.sizeHint().height())
-        self.filmstrip.itemSelectionChanged.connect(self._show_frame)
+        self.filmstrip.clicked.connect(self._show_frame)
         self.curves = Plot(viewer)
         self.curves.setToolTip("Click another patch in the region to see its curves. A cross marks a change of class.")
         self._marker = pyqtgraph.InfiniteLine(pen={"color": "#888888", "style": Qt.PenStyle.DashLine, "width": 2})
@@ -53,7 +53,8 @@ class ContextFindings(QTabWidget):
         self.currentChanged.connect(lambda _: self.refresh())
         self._drawn: dict[str, object] = {}
         self._charts: dict[str, Chart] = {}
-        self._x = np.zeros(1)
+        self._x = self._framed = np.zeros(1, int)
+        self._frames: list[tuple[np.ndarray, str, str]] = []
 
     def refresh(self) -> None:
         analysis, result = self._state.analysis, self._state.result
@@ -76,6 +77,7 @@ class ContextFindings(QTabWidget):
             probe = None
         finished = [each.sweep for each in sweepings if each.sweep.is_done[:, result.focus].all()]
         if self._is_new("patch", (probe and probe.sweep, *finished)):
+            self._drawn.pop("frame", None)
             self.filmstrip.clear()
             self.curves.reset("Context (px)", "Probability")
             if probe:
@@ -84,8 +86,18 @@ class ContextFindings(QTabWidget):
             size = shown_sizes(self._state.display, len(probe.frames))[-1]
             self._marker.setValue(self._x[size])
             if self._is_new("frame", (probe.sweep, size, *finished)):
-                with silenced(self.filmstrip):
-                    self.filmstrip.setCurrentRow(size)
+                self._draw_filmstrip(size)
+
+    def _draw_filmstrip(self, size: int) -> None:
+        """Sizes spread along the plot's axis, of which the nearest gives way to the one on show."""
+        self._framed = np.unique(np.linspace(0, len(self._frames) - 1, _FRAMES).round().astype(int))
+        row = int(np.abs(self._framed - size).argmin())
+        self._framed[row] = size
+        with silenced(self.filmstrip):
+            self.filmstrip.clear()
+            for index in self._framed:
+                self.filmstrip.add(*self._frames[index])
+            self.filmstrip.setCurrentRow(row)
 
     def _draw_patch(self, analysis: Analysis, probe: Probe, finished: list[ContextSweep]) -> None:
         from napari_ttt.evaluation.context_charts import context_axis
@@ -96,8 +108,10 @@ class ContextFindings(QTabWidget):
             sweeps = [(probe.sweep, 0)]
         own, borders = sweeps[0][0].probabilities[:, sweeps[0][1]], probe.sweep.borders
         frames = with_centre_outlined(probe.frames, borders.centre_px / borders.side_px, borders.input_px // _FRAME_PX)
-        for frame, size, values in zip(frames, probe.sweep.context_px, own, strict=True):
-            self.filmstrip.add(frame, f"{size} px", f"{probe.sweep.classes[values.argmax()]} {values.max():.0%}")
+        self._frames = [
+            (frame, f"{size} px", f"{probe.sweep.classes[values.argmax()]} {values.max():.0%}")
+            for frame, size, values in zip(frames, probe.sweep.context_px, own, strict=True)
+        ]
         x_label, axes = context_axis([sweep for sweep, _ in sweeps])
         names = list(sweeps[0][0].beside(sweeps[1][0] if len(sweeps) > 1 else None))
         self.curves.reset(x_label, "Probability", is_reversed=True)
@@ -152,7 +166,8 @@ class ContextFindings(QTabWidget):
                     self.chart.add_curve(name, *line, pen={"color": colour, "width": 2}, connect="finite")
 
     def _show_frame(self) -> None:
-        if (size := self.filmstrip.chosen_row) is not None:
+        if (row := self.filmstrip.chosen_row) is not None:
+            size = int(self._framed[row])
             self._workspace.show(context_view=ContextView.ONE, context_sizes=(size,), topic="context", measure=None)
 
     def _visit(self) -> None:

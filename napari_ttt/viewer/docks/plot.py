@@ -17,11 +17,15 @@ class Plot(pyqtgraph.PlotWidget):
         self._viewer, self._labels = viewer, {"bottom": "", "left": ""}
         self.setMouseEnabled(x=False, y=False)
         self.hideButtons()
+        for side in self._labels:
+            self.getAxis(side).enableAutoSIPrefix(False)
         self.setMinimumHeight(110)
         self.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Expanding)
         self.legend = pyqtgraph.LegendItem(colCount=3, verSpacing=-8, labelTextSize="8pt", frame=False)
         self.legend.setParentItem(self.plotItem)
         self.plotItem.layout.addItem(self.legend, 4, 1)
+        self.legend.layout.setContentsMargins(0, 0, 0, 0)
+        self.plotItem.layout.setContentsMargins(1, 6, 6, 0)
         viewer.events.theme.connect(self._apply_theme)
         self._apply_theme()
 
@@ -53,7 +57,6 @@ class Plot(pyqtgraph.PlotWidget):
             axis = self.getAxis(side)
             axis.setPen(text)
             axis.setTextPen(text)
-            axis.enableAutoSIPrefix(False)
             axis.setLabel(label, color=text)
 
     def closeEvent(self, event: object) -> None:

@@ -24,7 +24,10 @@ class ShiftDock(Dock):
         self.layers = chooser("The layer at which the DSM is taken", lambda _: self.refresh())
         self.plots = chooser("What to plot", lambda _: self.refresh())
         self.plots.addItems(PLOTS)
-        self.rank = QSpinBox(minimum=1, prefix="no. ", toolTip="Step through the filters, most shifted first")
+        self.plots.setMinimumContentsLength(15)
+        self.rank = QSpinBox(
+            minimum=1, prefix="no. ", maximumWidth=105, toolTip="Step through the filters, most shifted first"
+        )
         self.rank.valueChanged.connect(lambda _: self.refresh())
         self.plot_row = row(self.plots, self.layers, self.rank, stretch=self.plots)
         self.plot = Plot(self.plugin.canvas.viewer)

@@ -15,7 +15,7 @@ from qtpy.QtWidgets import (
 )
 
 from napari_ttt.sample_data import SAMPLE_SLIDES
-from napari_ttt.viewer.colours import RAMP, Ramp
+from napari_ttt.viewer.colours import RAMP
 from napari_ttt.viewer.docks.base import Dock, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.legend import Legend
 from napari_ttt.viewer.shift_actions import show_measure
@@ -62,8 +62,7 @@ class SlideDock(Dock):
         self.threshold.valueChanged.connect(lambda value: self.workspace.show(threshold=value))
         self.area_above = sentence()
         self.area_above.setWordWrap(False)
-        self.ramp_ends = QLabel(), QLabel()
-        self.ramp_row = row(self.ramp_ends[0], ramp, self.ramp_ends[1], self.threshold, self.area_above, stretch=ramp)
+        self.ramp_row = row("0", ramp, "1", self.threshold, self.area_above, stretch=ramp)
         self.column.addWidget(self.ramp_row)
         self.legend = Legend()
         self.column.addWidget(self.legend)
@@ -95,14 +94,7 @@ class SlideDock(Dock):
             widget.setEnabled(analysis is not None)
         scene, shown = self.scene, state.display.probability_of
         self.legend.show_key(analysis, scene)
-        is_probability = scene is not None and scene.key is None and shown is not None
-        ramp = Ramp("0", "1") if is_probability else scene and scene.key
-        self.ramp_row.setVisible(isinstance(ramp, Ramp))
-        if isinstance(ramp, Ramp):
-            self.ramp_ends[0].setText(ramp.low)
-            self.ramp_ends[1].setText(ramp.high)
-        for widget in (self.threshold, self.area_above):
-            widget.setVisible(is_probability)
+        self.ramp_row.setVisible(scene is not None and scene.key is None and shown is not None)
         if analysis is None:
             self.regions.clear()
             self.map_kind.clear()
