@@ -99,7 +99,7 @@ def paper(data, out):
         foreign_models.dinov2_at_224(listed.subset((splits == "train") & (stains == "pink")), runtime), few
     )
     rows.append(describe("DINOv2-small, pink, black", transformer, few.labels))
-    write_context(out, controls["black"].beside(transformer), [few.labels] * 2, {})
+    write_context(out, controls["black"].beside(transformer), few.labels, {})
     table("At full context, and the largest drop", ["", "Patches", *METRICS, "Consistent", "Swinging"], rows)
     print(f"\n{controls['black'].stability.swinging_in_both(transformer.stability)} patches swing in both models.")
 

@@ -1,11 +1,18 @@
 """Writing files and folders so that they appear whole or not at all."""
 
+import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
 from napari_ttt.errors import Error
+
+
+def folder_name(slide: Path) -> str:
+    """For a slide's results. It is one plain name on every system, whatever the slide is called."""
+    name = slide.resolve().name if slide.is_dir() else slide.stem
+    return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.+$', "_", name) or "_"
 
 
 def require_vacant(folder: Path) -> None:

@@ -32,10 +32,10 @@ contributions:
       python_name: napari_ttt.viewer.docks.context:ContextDock
   readers:
     - command: napari-ttt.get_reader
-      accepts_directories: false
+      accepts_directories: true
       filename_patterns:
         ["*.svs", "*.tif", "*.tiff", "*.ndpi", "*.mrxs", "*.scn", "*.dcm", "*.bif", "*.vms", "*.vmu",
-         "*.svslide", "*.czi", "*.avs"]
+         "*.svslide", "*.czi", "*.avs", "*.btf", "*.tf2", "*.tf8", "*.png", "*.jpg", "*.jpeg"]
   sample_data:
     - command: napari-ttt.hgsc_nest
       key: hgsc-nest

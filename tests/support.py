@@ -31,6 +31,37 @@ def write_slide(path, pixels, mpp=0.5, downsamples=(1,), **options):
     return path
 
 
+def write_leica(path, pixels, x, y):
+    """A scanned part at (x, y) of a larger slide, at 0.5 µm/px. Its sizes are in nm."""
+    height, width = pixels.shape[:2]
+    size, nm = f'sizeX="{width}" sizeY="{height}"', f'sizeX="{500 * width}" sizeY="{500 * height}"'
+    description = f"""<scn xmlns="http://www.leica-microsystems.com/scn/2010/10/01">
+    <collection sizeX="{500 * (x + width)}" sizeY="{500 * (y + height)}"><image>
+    <pixels {size}><dimension {size} r="0" ifd="0"/></pixels><view {nm} offsetX="{500 * x}" offsetY="{500 * y}"/>
+    <scanSettings><objectiveSettings><objective>20</objective></objectiveSettings><illuminationSettings>
+    <illuminationSource>brightfield</illuminationSource></illuminationSettings></scanSettings>
+    </image></collection></scn>"""
+    return write_slide(path, pixels, description=description)
+
+
+def damage_tile(path, index, copy):
+    with tifffile.TiffFile(path) as tiff:
+        offset = tiff.pages[0].dataoffsets[index]
+    content = bytearray(path.read_bytes())
+    content[offset : offset + 2000] = bytes(2000)
+    copy.write_bytes(content)
+    return copy
+
+
+def square(x, y, side):
+    return [(x, y), (x + side, y), (x + side, y + side), (x, y + side)]
+
+
+def feature(name, *where):
+    geometry = {"type": "Polygon", "coordinates": [square(*where)]}
+    return {"type": "Feature", "geometry": geometry, "properties": {"classification": name}}
+
+
 def write_patches(folder, pixels):
     folder.mkdir(parents=True)
     for number, patch in enumerate(pixels):

@@ -131,6 +131,10 @@ def test_label_metrics_by_hand():
     assert label_metrics(labels, three) == pytest.approx(expected)
 
 
+def test_precision_falls_when_a_model_collapses_into_one_class():
+    assert label_metrics(np.arange(3), np.eye(3)[[0, 0, 0]])["precision"] == pytest.approx(1 / 9)
+
+
 def test_a_cancel_keeps_whole_sizes_and_a_second_run_finishes(sweep, lymph_node):
     def cancel(step):
         if step.done >= 3 * len(sweep.patches):
@@ -164,7 +168,7 @@ def test_a_second_model_shares_the_patch_centres_and_the_centres_width(nest, swe
     other = companion(sweep, colorectal)
     centres = [each.boxes[:, :2] + each.boxes[:, 2:] / 2 for each in (sweep, other)]
     np.testing.assert_allclose(*centres, atol=0.5)
-    assert (other.centre_px, other.boxes[0, 2]) == (63, 148)
+    assert (other.centre_px, other.boxes[0, 2]) == (64, 148)
 
 
 def test_a_model_with_no_centre_keeps_a_third(nest, colorectal):

@@ -6,7 +6,7 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import GLASS, tissue_beside_glass, write_slide
+from support import GLASS, damage_tile, tissue_beside_glass, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.sample_data import SAMPLE_SLIDES
@@ -75,11 +75,7 @@ def test_a_tile_that_was_never_scanned_is_white(tmp_path, nest):
 
 
 def test_a_damaged_tile_is_an_error_and_not_made_up_pixels(tmp_path, nest):
-    with tifffile.TiffFile(nest.path) as tiff:
-        offset = tiff.pages[0].dataoffsets[7]
-    content = bytearray(nest.path.read_bytes())
-    content[offset : offset + 2000] = bytes(2000)
-    (tmp_path / "bad.tiff").write_bytes(content)
+    damage_tile(nest.path, 7, tmp_path / "bad.tiff")
     with pytest.raises(ttt.Error, match=r"bad\.tiff is damaged"):
         ttt.open_slide(tmp_path / "bad.tiff").read(0, 0, 1500, 1500)
 

@@ -2,6 +2,8 @@
 
 import importlib
 import io
+import keyword
+import logging
 import sys
 from collections.abc import Sequence
 
@@ -12,6 +14,8 @@ COMMANDS = {
     "adapt": "make one frozen model, adapted to these slides",
     "shift": "rank slides by how far they are from the training data, or from other tissue",
     "context": "classify patches with less and less of their surroundings",
+    "report": "write a page with each slide's map, shift, adaptation and context",
+    "import": "make a model folder from another tool's classifier",
     "train": "train a model that can adapt, from labelled patches",
     "profile": "give a model a profile of its source domain, from tissue with or without labels",
     "pixelcnn": "train a PixelCNN on unlabelled tissue, with no classifier",
@@ -24,9 +28,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     name = arguments.pop(0) if arguments and arguments[0] in COMMANDS else "view"
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # Windows redirects in a code page that lacks some names' letters
+    logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a garbled file gets our one sentence
     try:
         # Only the chosen command is imported: the viewer must not wait for torch, nor the others need Qt.
-        return importlib.import_module(f"napari_ttt.cli.{name}").run(arguments)
+        return importlib.import_module(f"napari_ttt.cli.{name}{'_' * keyword.iskeyword(name)}").run(arguments)
     except Error as error:
         print(f"napari-ttt: {error}", file=sys.stderr)
         return 1

@@ -4,13 +4,12 @@ from pathlib import Path
 
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.cli.options import add_settings, add_slide_options, command_parser, given_settings
+from napari_ttt.cli.options import add_settings, add_slide_options, command_parser, given_model, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.models.storage import load_model
 from napari_ttt.results.derived_models import save_adapted
-from napari_ttt.slides.slide import open_slide
+from napari_ttt.slides.opening import open_slide
 
 
 def run(arguments: list[str]) -> int:
@@ -23,8 +22,11 @@ def run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     settings = given_settings(options, METHODS)
     configure(options.method, settings)
-    model, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
-    slides = [open_slide(path, options.mpp) for path in dict.fromkeys(path.resolve() for path in options.slides)]
+    model, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
+    slides = [
+        open_slide(path, options.mpp, icc=options.icc)
+        for path in dict.fromkeys(path.resolve() for path in options.slides)
+    ]
     require_vacant(options.out)
     grid = {"stride": options.stride, "tissue_only": not options.include_glass}
     with progress_bar() as progress:

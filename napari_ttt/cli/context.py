@@ -8,19 +8,19 @@ import numpy as np
 from napari_ttt.adaptation.api import adapt, apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.cli.options import given_model
 from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
 from napari_ttt.context.border import FILLS, Borders
 from napari_ttt.context.sweep import ContextSweep, companion
 from napari_ttt.errors import Error
+from napari_ttt.evaluation.context_charts import labels_for_each
 from napari_ttt.inference.labelled import has_labels, is_patch_list, read_labelled, read_unlabelled
-from napari_ttt.inference.patches import Patches, select_patches
+from napari_ttt.inference.patches import Patches
 from napari_ttt.models.model import Model
-from napari_ttt.models.storage import load_model
 from napari_ttt.progress import Progress
 from napari_ttt.results.context import CONTEXT_FILES, write_context
 from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import describe_model
-from napari_ttt.slides.class_names import relabel
 
 
 def run(arguments: list[str]) -> int:
@@ -34,20 +34,18 @@ def run(arguments: list[str]) -> int:
     runs = SlideRuns(options, CONTEXT_FILES)
     model = runs.model
     Borders.of(model.config, options.centre, options.fill)
-    versus = load_model(options.versus) if options.versus else None
+    versus = given_model(options.versus) if options.versus else None
 
     def on_slide(job: SlideRun) -> str:
-        patches = select_patches(
-            job.slide, model.config, job.region, job.keywords["stride"], job.keywords["tissue_only"]
-        )
+        patches = job.select()
         other = adapt(job.slide, model, job.region, options.adapt, **job.keywords) if options.adapt else versus
-        return _sweep(options, runs, patches, other, None, job.folder, job.record, job.progress)
+        return _sweep(options, runs, patches, other, job.truth(patches.boxes), job.folder, job.record, job.progress)
 
     def on_patches(path: Path, folder: Path, progress: Progress) -> str:
-        if options.region:
-            raise Error(f"{path.name} holds patches, which have no position: leave out --region.")
+        if options.region or options.annotations:
+            raise Error(f"{path.name} holds patches, which have no position: leave out --region and --annotations.")
         data = read_labelled(path, model.classes) if has_labels(path) else read_unlabelled(path)
-        data.require_size(model.config)
+        data = data.fitted_to(model.config)
         other = versus
         if options.adapt:
             other = apply_method(configure(options.adapt, {}), Target(model, [data.patches], runs.runtime, 0, progress))
@@ -75,15 +73,15 @@ def _sweep(
 ) -> str:
     first = ContextSweep.empty(patches, runs.model, options.centre, options.fill)
     sweeps = first.beside(companion(first, other) if other else None)
-    labels = [None if truth is None else relabel(truth, first.classes, each.classes) for each in sweeps.values()]
     try:
-        for sweep, its_labels in zip(sweeps.values(), labels, strict=True):
+        for sweep, its_labels in zip(sweeps.values(), labels_for_each(sweeps, truth), strict=True):
             sweep.run(runs.runtime, progress, its_labels)
     except KeyboardInterrupt:
-        # A part must not take the place of an earlier, whole result.
-        if first.is_done.any() and not (folder / CONTEXT_FILES[-1]).exists():
-            write_context(folder, sweeps, labels, record)
+        if first.is_done.any():
+            if (folder / CONTEXT_FILES[-1]).exists():  # a part must not take the place of an earlier result
+                folder /= "cancelled"
+            write_context(folder, sweeps, truth, record)
             print(f"What was finished is saved in {folder}.")
         raise
-    write_context(folder, sweeps, labels, record)
+    write_context(folder, sweeps, truth, record)
     return first.summary

@@ -4,7 +4,7 @@ from argparse import Namespace
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from napari_ttt.cli.options import add_model_option, command_parser
+from napari_ttt.cli.options import add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.evaluation.assembly import MIXES, assemble
@@ -15,7 +15,6 @@ from napari_ttt.files import new_folder, require_vacant
 from napari_ttt.inference.labelled import LabelledPatches, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
-from napari_ttt.models.storage import load_model
 from napari_ttt.progress import Step
 from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells
 from napari_ttt.results.tables import write_record
@@ -29,7 +28,7 @@ def run(arguments: list[str]) -> int:
     options = _parse(arguments)
     names = [*options.methods, *map(step_size_contender, options.step_sizes)]
     methods = {name: parse_contender(name) for name in names}
-    model, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+    model, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
     require_vacant(options.out)
     data = _read_data(options, model)
     slides = assemble(data, options.sizes, options.repeats, options.seed)
@@ -91,8 +90,7 @@ def _parse(arguments: list[str]) -> Namespace:
 
 
 def _read_data(options: Namespace, model: Model) -> LabelledPatches:
-    data = read_labelled(options.data, model.classes)
-    data.require_size(model.config)
+    data = read_labelled(options.data, model.classes).fitted_to(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))
     return take_half(data, options.half) if options.half else data

@@ -3,12 +3,16 @@
 from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
 
 from pydantic import BaseModel
 
+import napari_ttt as ttt
 from napari_ttt.cli import COMMANDS
 from napari_ttt.sample_data import BUNDLED_MODELS
+
+if TYPE_CHECKING:
+    from napari_ttt.models.model import Model
 
 
 def command_parser(name: str) -> ArgumentParser:
@@ -24,14 +28,22 @@ def add_runtime_options(parser: ArgumentParser) -> None:
 
 
 def add_model_option(parser: ArgumentParser, default: str | None = None) -> None:
-    choices = f"{', '.join(BUNDLED_MODELS)}, a folder or hf-hub:owner/name"
+    choices = f"{', '.join(BUNDLED_MODELS)}, a WSInfer or TIAToolbox name, a folder, a file or hf-hub:owner/name"
     parser.add_argument("--model", default=default, required=default is None, help=choices)
+
+
+def given_model(source: str) -> "Model":
+    from napari_ttt.cli.progress_bar import progress_bar
+
+    with progress_bar() as progress:
+        return ttt.load_model(source, progress=progress)
 
 
 def add_slide_options(parser: ArgumentParser, slides_help: str | None = None) -> None:
     parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE", help=slides_help)
     add_model_option(parser)
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    parser.add_argument("--icc", action="store_true", help="convert the slides' ICC profiles to sRGB")
     parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")
     parser.add_argument("--include-glass", action="store_true", help="skip tissue detection")
 

@@ -3,14 +3,13 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ttt.cli.options import add_model_option, command_parser
+from napari_ttt.cli.options import add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.collection import Collection, collect
 from napari_ttt.inference.labelled import LabelledPatches, has_labels, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.models.storage import load_model
 from napari_ttt.results.derived_models import save_profiled
 from napari_ttt.shift.likelihood import referred_to
 from napari_ttt.training.density import fit_density
@@ -31,13 +30,12 @@ def run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     if options.pixelcnn_steps < 0:
         raise Error("--pixelcnn-steps must be 0 or more.")
-    original, runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+    original, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
     require_vacant(options.out)
     config = original.config
     data: LabelledPatches | Collection
     if len(options.data) == 1 and not options.no_labels and has_labels(options.data[0]):
-        data = read_labelled(options.data[0], original.classes)
-        data.require_size(config)
+        data = read_labelled(options.data[0], original.classes).fitted_to(config)
     else:
         data = collect(options.data, config, stride=config.patch_size_pixels, mpp=options.mpp)
     with progress_bar() as progress:

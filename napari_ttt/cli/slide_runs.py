@@ -1,4 +1,4 @@
-"""What predict, shift and context share: their options, and going through the slides."""
+"""What the commands on slides share: their options, and going through the slides."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -7,18 +7,23 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from napari_ttt.cli.options import add_slide_options, command_parser
+import numpy as np
+
+from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
+from napari_ttt.cli.options import add_slide_options, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.files import require_writable
+from napari_ttt.files import folder_name, require_writable
+from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
-from napari_ttt.models.storage import load_model
 from napari_ttt.progress import Progress
+from napari_ttt.results.records import read_run, record_paths
 from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import describe_run
+from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide, open_slide
+from napari_ttt.slides.slide import Slide
 
 
 @dataclass(frozen=True)
@@ -26,6 +31,7 @@ class SlideRun:
     slide: Slide
     model: Model
     region: Region | None
+    annotated: Annotated | None
     keywords: dict[str, Any]  # for the API calls
     folder: Path
     record: Record
@@ -34,15 +40,26 @@ class SlideRun:
     def progress(self) -> Progress:
         return self.keywords["progress"]
 
+    def select(self) -> SlidePatches:
+        grid = (self.keywords["stride"], self.keywords["tissue_only"])
+        return select_patches(self.slide, self.model.config, self.region, *grid)
+
+    def truth(self, boxes: np.ndarray) -> np.ndarray | None:
+        return (
+            self.annotated.annotations.labels(boxes, self.model.classes, self.annotated.mapping)
+            if self.annotated
+            else None
+        )
+
 
 def slide_parser(name: str, slides_help: str | None = None) -> ArgumentParser:
     parser = command_parser(name)
     add_slide_options(parser, slides_help)
     parser.add_argument("--out", type=Path, required=True, help="results go to OUT/<slide>/")
     parser.add_argument("--overwrite", action="store_true", help="replace this command's earlier results")
-    parser.add_argument(
-        "--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels"
-    )
+    place = parser.add_mutually_exclusive_group()
+    place.add_argument("--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels")
+    add_annotation_options(parser, place)
     return parser
 
 
@@ -50,12 +67,12 @@ class SlideRuns:
     """A command's slides, checked before any work. The command writes `files` in each one's folder."""
 
     def __init__(self, options: Namespace, files: Sequence[str]) -> None:
-        self._folders, self._mpp = _result_folders(options.slides, options.out), options.mpp
+        self._folders, self._options = _result_folders(options.slides, options.out), options
         if not options.overwrite:
             for path in (folder / name for folder in self._folders.values() for name in files):
                 if path.exists():
                     raise Error(f"{path} already exists: choose another --out, or pass --overwrite.")
-        self.model, self.runtime = load_model(options.model), choose_runtime(options.device, options.precision)
+        self.model, self.runtime = given_model(options.model), choose_runtime(options.device, options.precision)
         self._region = Region.box(*options.region) if options.region else None
         require_writable(options.out)
         self.keywords: dict[str, Any] = {
@@ -65,9 +82,13 @@ class SlideRuns:
         }
 
     def open(self, path: Path, folder: Path, progress: Progress) -> SlideRun:
-        slide = open_slide(path, self._mpp)
-        record = describe_run(slide, self.model, self.keywords, self._region)
-        return SlideRun(slide, self.model, self._region, {**self.keywords, "progress": progress}, folder, record)
+        slide = open_slide(path, self._options.mpp, icc=self._options.icc)
+        if not self._options.overwrite and not all(read_run(each).slide.is_of(slide) for each in record_paths(folder)):
+            raise Error(f"{folder} holds the results of another slide of this name: choose another --out.")
+        annotated = annotations_for(slide, self.model, self._options)
+        region = annotated.region if annotated else self._region
+        record = describe_run(slide, self.model, self.keywords, region)
+        return SlideRun(slide, self.model, region, annotated, {**self.keywords, "progress": progress}, folder, record)
 
     def each(self, work: Callable[[SlideRun], str]) -> int:
         return self.each_path(lambda *arguments: work(self.open(*arguments)))
@@ -89,7 +110,7 @@ class SlideRuns:
 def _result_folders(slides: Sequence[Path], out: Path) -> dict[Path, Path]:
     by_name: dict[str, Path] = {}
     for path in slides:
-        other = by_name.setdefault(path.stem.casefold(), path)
+        other = by_name.setdefault(folder_name(path).casefold(), path)
         if other != path:
             raise Error(f"{other} and {path} would share a result folder: run them with different --out folders.")
-    return {path: out / path.stem for path in slides}
+    return {path: out / folder_name(path) for path in slides}

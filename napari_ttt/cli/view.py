@@ -10,7 +10,7 @@ from napari_ttt.cli import COMMANDS
 from napari_ttt.cli.options import add_model_option, add_runtime_options
 from napari_ttt.errors import Error
 from napari_ttt.sample_data import DEFAULT_MODEL, DEFAULT_SAMPLE, SAMPLE_SLIDES
-from napari_ttt.slides.slide import open_slide
+from napari_ttt.slides.opening import open_slide
 
 
 def run(arguments: list[str]) -> int:
@@ -24,15 +24,17 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("slide", nargs="?", type=Path, metavar="SLIDE", help="default: the sample")
     add_model_option(parser, DEFAULT_MODEL)
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slide records")
+    parser.add_argument("--icc", action="store_true", help="convert the slide's ICC profile to sRGB")
+    parser.add_argument("--results", type=Path, metavar="FOLDER", help="the slide's saved results, to reopen")
     parser.add_argument("--version", action="version", version=napari_ttt.__version__)
     add_runtime_options(parser)
     options = parser.parse_args(arguments)
-    slide = open_slide(options.slide or SAMPLE_SLIDES[DEFAULT_SAMPLE], options.mpp)
+    slide = open_slide(options.slide or SAMPLE_SLIDES[DEFAULT_SAMPLE], options.mpp, icc=options.icc)
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         raise Error(f"The viewer needs a screen and DISPLAY is not set: use ssh -X, or {', '.join(COMMANDS)}.")
     try:
         from napari_ttt.viewer.launch import run_viewer
     except ImportError as error:
         raise Error(f"The viewer needs Qt ({str(error).splitlines()[0]}): install napari-ttt's qt extra.") from error
-    run_viewer(slide, options.model, options.device, options.precision)
+    run_viewer(slide, options.model, options.device, options.precision, options.results)
     return 0

@@ -37,7 +37,7 @@ class Borders:
             raise Error(f"A centre of {centre} px leaves no context in a {side} px patch: choose 1 to {side - 2}.")
         if fill not in FILLS:
             raise Error(f"There is no fill {fill!r}: choose from {', '.join(FILLS)}.")
-        return cls(side, config.input_pixels, int(centre), fill)
+        return cls(side, config.input_pixels, int(centre + (side - centre) % 2), fill)  # borders are whole pixels
 
     @property
     def context_px(self) -> np.ndarray:

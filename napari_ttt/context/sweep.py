@@ -16,6 +16,7 @@ from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.patches import Patches, SlidePatches, select_patches
+from napari_ttt.inference.reading import map_chunks, missing_note
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.model import Model
@@ -37,13 +38,14 @@ class ContextSweep:
     context_px: np.ndarray  # (sizes,): the tissue left on each side of the centre, from all of it down to 0
     probabilities: np.ndarray = field(repr=False)  # (sizes, n, classes)
     is_done: np.ndarray = field(repr=False)  # (sizes, n)
+    is_missing: np.ndarray = field(repr=False)  # (n,): on a damaged tile, with NaN for its probabilities
 
     @classmethod
     def empty(cls, patches: Patches, model: Model, centre: int | None = None, fill: str = "black") -> Self:
         borders = Borders.of(model.config, centre, fill)
         shape = (len(borders.context_px), len(patches))
         probabilities, is_done = _zeros((*shape, len(model.classes)), np.float32), _zeros(shape, bool)
-        return cls(patches, model, borders, borders.context_px, probabilities, is_done)
+        return cls(patches, model, borders, borders.context_px, probabilities, is_done, np.zeros(len(patches), bool))
 
     @property
     def classes(self) -> list[str]:
@@ -64,7 +66,7 @@ class ContextSweep:
 
     @property
     def is_complete(self) -> bool:
-        return bool(self.is_done.all())
+        return bool(self._whole_sizes().all())
 
     @property
     def stability(self) -> Stability:
@@ -77,7 +79,7 @@ class ContextSweep:
 
     @property
     def summary(self) -> str:
-        return self.stability.summary
+        return f"{self.stability.summary} {missing_note(int(self.is_missing.sum()))}".strip()
 
     @property
     def differing(self) -> np.ndarray:
@@ -94,13 +96,32 @@ class ContextSweep:
             name = f"{report.method}{' (declined)' if report.declined else ''}"
         return {self.model.name: self, f"{name} (2)" if name == self.model.name else name: other}
 
+    def snapshot(self) -> Self:
+        """What is finished now, of a sweep that may be running."""
+        return replace(self, is_done=np.array(self.is_done))
+
+    def onto(self, patches: SlidePatches) -> Self:
+        """The same results among all of a region's patches, of which it may have only some."""
+        assert isinstance(self.patches, SlidePatches)
+        wanted, own = (each.cells @ np.array([patches.grid.columns, 1]) for each in (patches, self.patches))
+        _, rows, own_rows = np.intersect1d(wanted, own, return_indices=True)
+        whole = self.empty(patches, self.model, self.centre_px, self.borders.fill)
+        whole.probabilities[:, rows], whole.is_done[:, rows] = (
+            self.probabilities[:, own_rows],
+            self.is_done[:, own_rows],
+        )
+        return whole
+
     def finished_sizes(self) -> Self:
         """The sizes that every patch has."""
         if self.is_complete:
             return self
-        sizes = self.is_done.all(1)
+        sizes = self._whole_sizes()
         parts = {name: getattr(self, name)[sizes] for name in ("context_px", "probabilities", "is_done")}
         return replace(self, **parts)
+
+    def _whole_sizes(self) -> np.ndarray:
+        return np.array([(is_done | self.is_missing).all() for is_done in self.is_done], bool)
 
     def run(self, runtime: Runtime, progress: Progress = silent, labels: np.ndarray | None = None) -> Self:
         """Fill in what is missing, a few sizes first. Each patch is read once."""
@@ -111,9 +132,11 @@ class ContextSweep:
         def jobs() -> Iterator[tuple[int, np.ndarray, Tensor]]:
             for block in _blocks(chunks, _MEMORY_BYTES // (3 * self.borders.side_px**2)):
                 held = []
-                for indices, pixels in parallel_map(partial(self.patches.read, device=runtime.device), block):
+                for indices, pixels in map_chunks(lambda pixels: pixels, self.patches, block, runtime.device):
                     held.append((indices, pixels))
                     progress(Step("Removing context", done, self.is_done.size))
+                missing = np.setdiff1d(np.concatenate(block), np.concatenate([[], *(each for each, _ in held)]))
+                self.probabilities[:, missing], self.is_missing[missing] = np.nan, True
                 for size in _coarse_to_fine(len(self.context_px)):
                     yield from ((size, *chunk) for chunk in held if not self.is_done[size, chunk[0]].all())
 
@@ -170,7 +193,10 @@ def companion(sweep: ContextSweep, model: Model) -> ContextSweep:
         centre = sweep.centre_px
     else:
         raise Error(f"{model.name} takes patches of {theirs.patch_size_pixels} px: compare the models on a slide.")
-    return ContextSweep.empty(patches, model, centre, sweep.borders.fill)
+    if centre > theirs.patch_size_pixels - 2:
+        most = int((theirs.patch_size_pixels - 2) * theirs.spacing_um_px / ours.spacing_um_px) - 1
+        raise Error(f"A centre of {sweep.centre_px} px leaves {model.name} no context: choose at most {most} px.")
+    return ContextSweep.empty(patches, model, max(1, centre), sweep.borders.fill)
 
 
 def _coarse_to_fine(count: int) -> list[int]:
@@ -188,7 +214,8 @@ def _blocks(chunks: list[np.ndarray], patches: int) -> Iterator[list[np.ndarray]
             block, held = [], 0
         block.append(chunk)
         held += len(chunk)
-    yield block
+    if block:
+        yield block
 
 
 def _zeros(shape: tuple[int, ...], dtype: type) -> np.ndarray:

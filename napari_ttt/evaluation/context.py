@@ -21,15 +21,17 @@ class FirstChange(NamedTuple):
 
 def label_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
     """Labels of −1 are left out. A metric that the others do not define is NaN."""
-    labels, probabilities = labels[labels >= 0], probabilities[labels >= 0]
+    is_known = (labels >= 0) & ~np.isnan(probabilities[:, 0])
+    labels, probabilities = labels[is_known], probabilities[is_known]
     if len(labels) == 0:
         return dict.fromkeys(METRICS, np.nan)
     predicted = probabilities.argmax(1)
     positives = [1] if probabilities.shape[1] == 2 else np.unique(labels)
 
     def share_found(among: np.ndarray, found: np.ndarray) -> float:
-        shares = [np.mean(found[among == k] == k) for k in positives if np.any(among == k)]
-        return float(np.mean(shares)) if shares else np.nan
+        # One of several classes that is never predicted counts as 0, or precision would rise as a model collapses.
+        undefined = np.nan if probabilities.shape[1] == 2 else 0
+        return float(np.mean([np.mean(found[among == k] == k) if np.any(among == k) else undefined for k in positives]))
 
     plain = weighted_metrics(np.ones((1, len(labels))), labels, probabilities, np.zeros(len(labels), bool))
     return {

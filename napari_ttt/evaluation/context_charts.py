@@ -1,19 +1,13 @@
 """The context paper's figures as plain data, for the dock and for files alike."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from napari_ttt.context.sweep import ContextSweep
+from napari_ttt.evaluation.chart import Chart
 from napari_ttt.evaluation.context import METRICS, first_changes_by_kind, metrics_by_size
-
-
-@dataclass(frozen=True)
-class Chart:
-    x_label: str
-    y_label: str
-    lines: dict[str, tuple[np.ndarray, np.ndarray]]
+from napari_ttt.names import relabel
 
 
 def context_axis(sweeps: Sequence[ContextSweep]) -> tuple[str, list[np.ndarray]]:
@@ -23,16 +17,25 @@ def context_axis(sweeps: Sequence[ContextSweep]) -> tuple[str, list[np.ndarray]]
     return "Context (µm)", [sweep.context_um for sweep in sweeps]
 
 
-def context_charts(sweeps: Mapping[str, ContextSweep], labels: Sequence[np.ndarray | None]) -> dict[str, Chart]:
+def labels_for_each(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> list[np.ndarray | None]:
+    """From the first model's classes to each one's own."""
+    every = list(sweeps.values())
+    return [None if labels is None else relabel(labels, every[0].classes, sweep.classes) for sweep in every]
+
+
+def context_charts(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> dict[str, Chart]:
     """By title, over the sizes that are finished."""
     finished = {name: sweep.finished_sizes() for name, sweep in sweeps.items()}
     x_label, axes = context_axis(list(finished.values()))
     charts: dict[str, Chart] = {}
 
     def add(title: str, y_label: str, name: str, x: np.ndarray, y: np.ndarray, x_label: str = x_label) -> None:
-        charts.setdefault(title, Chart(x_label, y_label, {})).lines[name] = (x, y)
+        is_count = x_label == "Changes"  # otherwise, as in the paper, context shrinks to the right
+        charts.setdefault(title, Chart(x_label, y_label, is_reversed=not is_count, is_logarithmic=is_count)).lines[
+            name
+        ] = (x, y)
 
-    for (name, sweep), x, truth in zip(finished.items(), axes, labels, strict=True):
+    for (name, sweep), x, truth in zip(finished.items(), axes, labels_for_each(sweeps, labels), strict=True):
         if len(x) == 0:
             continue
         stability = sweep.stability

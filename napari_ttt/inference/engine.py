@@ -15,10 +15,10 @@ from torch import Tensor
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.rounding import in_reduced_precision
+from napari_ttt.inference.reading import map_chunks, require_intact
+from napari_ttt.inference.rounding import in_reduced_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
-from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
 from napari_ttt.progress import Progress, Step, silent
@@ -38,6 +38,7 @@ class Outputs(NamedTuple):
     probabilities: np.ndarray
     features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
     blank_levels: np.ndarray  # (n,); like the features, empty where no layer was asked for
+    indices: np.ndarray = np.empty(0, int)  # of the patches, once chunks are joined. Damaged ones are not among them
 
     @property
     def kinds(self) -> np.ndarray:
@@ -64,7 +65,12 @@ class Engine:
         # A step on each patch trains the batch norms too, so they stay.
         exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
         self._exact = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._fast = tapped(in_reduced_precision(self._exact, runtime))
+        fast, self.precision = in_reduced_precision(self._exact, runtime), runtime.precision
+        if self.precision != "fp32" and network.is_foreign:
+            with self._turn, runtime.repeatable():
+                if network.needs_fp32 or not rounds_safely(fast, self._exact, runtime.device):
+                    fast, self.precision = copy.deepcopy(self._exact), "fp32"
+        self._fast = tapped(fast)
         self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
 
     @torch.inference_mode()
@@ -97,10 +103,10 @@ class Engine:
 
     def _without_near_ties(self, pixels: Tensor) -> Tensor:
         probabilities = self._probabilities(self._fast, pixels)
-        if self.runtime.precision in _NEAR_TIE:
+        if self.precision in _NEAR_TIE:
             best = probabilities.topk(2).values
             # Negated so that an overflow's NaN is redone too.
-            unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.runtime.precision])
+            unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.precision])
             if unsure.any():
                 probabilities[unsure] = self._probabilities(self._exact, pixels[unsure])
         return probabilities
@@ -117,13 +123,11 @@ class Engine:
         self, patches: Patches, layers: Sequence[str] = (), order: Callable[[list], Iterator] = iter
     ) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
-        return parallel_map(
-            lambda indices: self.run(patches.read(indices, self.runtime.device), layers),
-            order(patches.chunks(self.chunk_size)),
-        )
+        chunks = order(patches.chunks(self.chunk_size))
+        return map_chunks(partial(self.run, layers=layers), patches, chunks, self.runtime.device)
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
-        """Outputs for all patches, in their order."""
+        """Outputs for all intact patches, in their order."""
         parts, done = [], 0
         for indices, outputs in self.stream(patches, layers):
             parts.append((indices, outputs))
@@ -134,12 +138,14 @@ class Engine:
 
 def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
     """Join outputs by their patches' indices."""
+    require_intact(len(parts))
     chunks, outputs = zip(*parts, strict=True)
     order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features
     return Outputs(
         np.concatenate([part.probabilities for part in outputs])[order],
         {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},
         np.concatenate([part.blank_levels for part in outputs])[order if layers else slice(0)],
+        np.concatenate(chunks)[order],
     )
 
 
@@ -155,10 +161,12 @@ def engine_for(network: Network, runtime: Runtime) -> Engine:
 
 
 def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
-    """All of a source's pixels at once, for a source that the caller has kept small."""
-    chunks, parts, done = patches.chunks(_CPU_CHUNK_PATCHES), [], 0
-    for indices, pixels in parallel_map(partial(patches.read, device=device), chunks):
+    """All of a source's intact pixels at once, for a source that the caller has kept small."""
+    chunks, parts, done = [], [], 0
+    for indices, pixels in map_chunks(lambda pixels: pixels, patches, patches.chunks(_CPU_CHUNK_PATCHES), device):
+        chunks.append(indices)
         parts.append(pixels)
         done += len(indices)
         progress(Step("Reading", done, len(patches)))
+    require_intact(done)
     return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]

@@ -22,7 +22,7 @@ def fold_batch_norms(network: Network) -> Network:
     def watch(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         if type(module) is nn.Conv2d and names[module] not in network.layers:  # folding changes its output
             outputs[:] = [(module, output)]
-        elif type(module) is nn.BatchNorm2d and outputs and outputs[0][1] is inputs[0]:
+        elif type(module) is nn.BatchNorm2d and module.track_running_stats and outputs and outputs[0][1] is inputs[0]:
             pairs.append((outputs[0][0], module))
 
     hooks = [module.register_forward_hook(watch) for module in names]

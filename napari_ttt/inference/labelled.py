@@ -1,9 +1,8 @@
 """Patches on disk: one folder a class, or a CSV list."""
 
-import csv
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,11 +11,12 @@ from PIL import Image
 from napari_ttt.errors import Error
 from napari_ttt.inference.patches import FilePatches, PatchShape
 from napari_ttt.models.pixelcnn import Crops
-from napari_ttt.slides.class_names import name_key
+from napari_ttt.names import name_key
+from napari_ttt.slides.opening import slide_files_in
+from napari_ttt.text_tables import read_table
 
 _IMAGE_SUFFIXES = {".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 _LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
-_SEPARATORS = ",;\t|"
 _COLUMNS = ("path", "label", "slide", "region")
 _Row = tuple[Path, str, str, str]
 
@@ -39,11 +39,14 @@ class LabelledPatches:
         columns = (column[indices] for column in (self.labels, self.slides, self.regions))
         return LabelledPatches(self.patches.subset(indices), self.side_px, self.classes, *columns)
 
-    def require_size(self, shape: PatchShape) -> None:
-        """Resizing would change the scale unnoticed. A PixelCNN crops, so larger ones will do for it."""
+    def fitted_to(self, shape: PatchShape) -> "LabelledPatches":
+        """Only a size that the model declares is resized, since any other would change the scale unnoticed."""
         side = shape.patch_size_pixels
-        if self.side_px < side or (self.side_px > side and not isinstance(shape, Crops)):
-            raise Error(f"The patches are {self.side_px} px and the model takes {side} px: cut them at its size.")
+        if self.side_px == side or (self.side_px > side and isinstance(shape, Crops)):  # a PixelCNN crops
+            return self
+        if self.side_px != (declared := getattr(shape, "declared_patch_pixels", None)):
+            raise Error(f"The patches are {self.side_px} px and the model takes {declared or side} px: cut them so.")
+        return replace(self, patches=FilePatches(self.patches.paths, side), side_px=side)
 
     def on_slides(self, names: Sequence[str]) -> np.ndarray:
         """A mask of the patches from these slides."""
@@ -73,13 +76,17 @@ def read_unlabelled(source: Path) -> LabelledPatches:
 
 
 def is_patch_list(source: Path) -> bool:
-    return source.is_dir() or source.suffix.lower() in _LIST_SUFFIXES
+    return not slide_files_in(source) if source.is_dir() else source.suffix.lower() in _LIST_SUFFIXES
 
 
 def has_labels(source: Path) -> bool:
-    if source.is_dir():
-        return bool(_class_folders(source))
-    return is_patch_list(source) and any(label for _, label, _, _ in _list_csv(source, ("path",)))
+    if not is_patch_list(source):
+        return False
+    return (
+        bool(_class_folders(source))
+        if source.is_dir()
+        else any(label for _, label, _, _ in _list_csv(source, ("path",)))
+    )
 
 
 def _from_rows(source: Path, rows: list[_Row], classes: Sequence[str] | None) -> LabelledPatches:
@@ -121,16 +128,10 @@ def _list_folders(root: Path) -> list[_Row]:
 
 
 def _list_csv(path: Path, needed: tuple[str, ...] = ("path", "label")) -> list[_Row]:
-    try:
-        lines = path.read_text(encoding="utf-8-sig").splitlines()
-    except (OSError, UnicodeDecodeError) as error:
-        raise Error(f"{path} cannot be read as UTF-8 text: save it as CSV UTF-8.") from error
-    start, separator, header = _find_header(lines, path, needed)
+    header, lines = read_table(path, needed)
     rows: dict[Path, _Row] = {}
-    for number, cells in enumerate(csv.reader(lines[start + 1 :], delimiter=separator), start + 2):
-        record = dict(zip(header, map(str.strip, cells), strict=False))
-        if not any(record.values()):
-            continue
+    for number, cells in lines:
+        record = dict(zip(header, cells, strict=False))
         image, label, slide, region = (record.get(column, "") for column in _COLUMNS)
         if not all(record.get(column) for column in needed):
             raise Error(f"Line {number} of {path} lacks a {' or a '.join(needed)}: fill it in or delete the line.")
@@ -140,15 +141,6 @@ def _list_csv(path: Path, needed: tuple[str, ...] = ("path", "label")) -> list[_
         if rows.setdefault(row[0], row) != row:
             raise Error(f"Line {number} of {path} lists {image} again, differently: delete one of the lines.")
     return list(rows.values())
-
-
-def _find_header(lines: list[str], path: Path, needed: tuple[str, ...]) -> tuple[int, str, list[str]]:
-    for index, line in enumerate(lines[:100]):
-        for separator in _SEPARATORS:
-            header = [name_key(cell) for cell in next(csv.reader([line[:10_000]], delimiter=separator), [])]
-            if set(needed) <= set(header):
-                return index, separator, header
-    raise Error(f"{path} has no header row with {' and '.join(needed)}: add one.")
 
 
 def _common_side(paths: Sequence[Path]) -> int:

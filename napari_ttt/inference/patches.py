@@ -16,7 +16,7 @@ from torch.nn import functional
 from napari_ttt.errors import Error
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import DamagedPixels, Slide
 from napari_ttt.slides.tissue import find_tissue
 
 _MAX_BLOCK_PX = 4096
@@ -40,6 +40,15 @@ class Patches(ABC):
     @abstractmethod
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         """uint8 RGB, (n, 3, side, side), at the model's scale."""
+
+    def read_intact(self, indices: np.ndarray, device: torch.device) -> tuple[np.ndarray, Tensor | None]:
+        """Those that no damaged tile touches, and their pixels."""
+        try:
+            return indices, self.read(indices, device)
+        except DamagedPixels:
+            halves = [self.read_intact(half, device) for half in np.array_split(indices, 2) if len(indices) > 1]
+        pixels = [each for _, each in halves if each is not None]
+        return np.concatenate([indices[:0], *(each for each, _ in halves)]), torch.cat(pixels) if pixels else None
 
     @abstractmethod
     def subset(self, indices: np.ndarray) -> "Patches": ...
@@ -73,6 +82,7 @@ class LoadedPatches(Patches):
 @dataclass(frozen=True, eq=False)
 class FilePatches(Patches):
     paths: Sequence[Path]
+    resized_px: int | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -85,10 +95,11 @@ class FilePatches(Patches):
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         pixels = np.stack([_read_image(self.paths[index]) for index in indices])
-        return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
+        images = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
+        return _resize(images, self.resized_px) if self.resized_px else images
 
     def subset(self, indices: np.ndarray) -> "FilePatches":
-        return FilePatches([self.paths[index] for index in indices])
+        return replace(self, paths=[self.paths[index] for index in indices])
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,7 +151,9 @@ class SlidePatches(Patches):
     @property
     def independent_count(self) -> int:
         """How many patches that do not overlap would cover the same cells."""
-        return max(1, min(len(self), round(self.drawn_from * min(1, self.grid.stride_px / self.grid.patch_px) ** 2)))
+        return max(
+            1, min(len(self), round(self.drawn_from * np.prod((self.grid.stride_px / self.grid.patch_px).clip(max=1))))
+        )
 
     def subset(self, indices: np.ndarray) -> "SlidePatches":
         return replace(self, cells=self.cells[indices])
@@ -152,7 +165,7 @@ class SlidePatches(Patches):
 
     def chunks(self, size: int) -> list[np.ndarray]:
         """Square blocks of the grid, so that each tile is decoded about once."""
-        side = max(1, min(int(np.sqrt(size)), _MAX_BLOCK_PX // self.grid.stride_px))
+        side = max(1, min(int(np.sqrt(size)), _MAX_BLOCK_PX // self.grid.stride_px.max()))
         rows, columns = (self.cells // side).astype(np.int64).T
         blocks = rows * self.grid.columns + columns
         order = np.argsort(blocks, kind="stable")
@@ -160,17 +173,17 @@ class SlidePatches(Patches):
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         corners = self.grid.boxes(self.cells[indices])[:, :2]
-        side = self.grid.patch_px
+        size = width, height = self.grid.patch_px
         first = corners.min(0)
-        extent = corners.max(0) + side - first
-        if extent.prod() > 4 * len(corners) * side**2:  # scattered: a block would be mostly waste
+        extent = corners.max(0) + size - first
+        if extent.prod() > 4 * len(corners) * width * height:  # scattered: a block would be mostly waste
             return torch.cat([self.read(index, device) for index in indices[:, None]])
         block = torch.from_numpy(self.slide.read(*first.tolist(), *extent.tolist())).to(device)
-        crops = [block[y : y + side, x : x + side] for x, y in (corners - first).tolist()]
-        if side == self.side_px:
+        crops = [block[y : y + height, x : x + width] for x, y in (corners - first).tolist()]
+        if width == height == self.side_px:
             return torch.stack(crops).permute(0, 3, 1, 2)
         # On the CPU, one crop at a time stays in the cache.
-        group = 1 if device.type == "cpu" else max(1, 2**24 // side**2)
+        group = 1 if device.type == "cpu" else max(1, 2**24 // (width * height))
         stacks = (torch.stack(crops[start : start + group]) for start in range(0, len(crops), group))
         return torch.cat([_resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
 
@@ -181,8 +194,10 @@ def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
         stride = config.labelled_pixels
     if not isinstance(stride, int | np.integer) or stride < 1:
         raise Error(f"A stride of {stride!r} cannot be used: give a whole number of pixels, 1 or more.")
-    scale = config.spacing_um_px / slide.require_mpp()
-    patch_px, stride_px = (max(1, round(size * scale)) for size in (config.patch_size_pixels, stride))
+    scale = config.spacing_um_px / np.array(slide.require_mpp_xy())
+    patch_px, stride_px = (
+        np.round(size * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
+    )
     return Grid.covering(slide.width, slide.height, patch_px, stride_px)
 
 

@@ -1,6 +1,8 @@
 """The class map of a slide or region."""
 
+import logging
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 
@@ -8,6 +10,7 @@ from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.patches import SlidePatches, select_patches
+from napari_ttt.inference.reading import missing_note
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, silent
@@ -20,6 +23,12 @@ class Prediction:
     patches: SlidePatches = field(repr=False)
     classes: list[str]
     probabilities: np.ndarray  # (n, classes)
+    missing_boxes: np.ndarray = field(default_factory=lambda: np.empty((0, 4), int))  # of patches on damaged tiles
+
+    @classmethod
+    def of_intact(cls, patches: SlidePatches, classes: list[str], indices: np.ndarray, values: np.ndarray) -> Self:
+        """`values` are the probabilities of the patches at `indices`, and the others are missing."""
+        return cls(patches.subset(indices), classes, values, patches.grid.boxes(np.delete(patches.cells, indices, 0)))
 
     @property
     def boxes(self) -> np.ndarray:
@@ -34,7 +43,7 @@ class Prediction:
     @property
     def areas_mm2(self) -> np.ndarray:
         """(classes,). A patch counts for its grid cell, so overlapping patches count no tissue twice."""
-        cell_mm2 = self.patches.grid.cell_mm2(self.patches.slide.require_mpp())
+        cell_mm2 = self.patches.grid.cell_mm2(self.patches.slide.require_mpp_xy())
         return np.bincount(self.labels, minlength=len(self.classes)) * cell_mm2
 
 
@@ -54,7 +63,11 @@ def predict(
     check_arguments(slide, model, region)
     engine = engine_for(model.network, choose_runtime(device, precision))
     patches = select_patches(slide, model.config, region, stride, tissue_only)
-    return Prediction(patches, model.classes, engine.classify(patches, progress=progress).probabilities)
+    outputs = engine.classify(patches, progress=progress)
+    prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.probabilities)
+    if note := missing_note(len(prediction.missing_boxes)):
+        logging.getLogger("napari_ttt").warning("%s: %s", slide.path.name, note)
+    return prediction
 
 
 def count_changes(before: Prediction, after: Prediction) -> list[tuple[str, str, int]]:

@@ -5,11 +5,17 @@ A rounded weight or bias errs the same way at every position, so pooling does no
 
 import copy
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.network import Network
+from napari_ttt.sample_data import DEFAULT_SAMPLE, SAMPLE_SLIDES
+from napari_ttt.slides.opening import open_slide
+
+# Between the two best classes. A probability moves by a quarter of it at most, and parity allows 0.01.
+_MAX_LOGIT_ERROR = 0.04
 
 
 class _ExactBiasConvolution(nn.Module):
@@ -36,9 +42,25 @@ def in_reduced_precision(network: Network, runtime: Runtime) -> Network:
             rounded = reduced.encoder.get_submodule(name)
             assert isinstance(rounded, nn.Conv2d)
             rounded.weight.copy_(round_keeping_sums(exact.weight))
-            if has_onednn and exact.bias is not None:
+            if has_onednn and exact.bias is not None and _is_plainly_padded(exact):
                 reduced.encoder.set_submodule(name, _ExactBiasConvolution(rounded, exact.bias.detach()))
     return reduced
+
+
+@torch.inference_mode()
+def rounds_safely(reduced: Network, exact: Network, device: torch.device) -> bool:
+    """Tried on a sample slide, so that it depends on the model alone. Some networks magnify rounding past parity."""
+    side, slide = exact.input_pixels, open_slide(SAMPLE_SLIDES[DEFAULT_SAMPLE])
+    corners = np.linspace(0, max(0, slide.width - side), 4 if side <= 128 else 3).astype(int).tolist()
+    crops = np.stack([slide.read(x, y, side, side) for x in corners for y in corners])
+    pixels = torch.from_numpy(crops).to(device).permute(0, 3, 1, 2)
+    logits = exact(pixels)
+    errors = (reduced(pixels) - logits).gather(1, logits.topk(2).indices)
+    return bool(errors.diff().abs().mean() <= _MAX_LOGIT_ERROR)
+
+
+def _is_plainly_padded(convolution: nn.Conv2d) -> bool:
+    return convolution.padding_mode == "zeros" and not isinstance(convolution.padding, str)
 
 
 def round_keeping_sums(weight: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from napari_ttt.models.network import Network
+from napari_ttt.models.network import Network, position_axes
 
 _wanted: ContextVar[dict[str, list[Tensor]]] = ContextVar("wanted")
 
@@ -38,4 +38,4 @@ def _spatial_means(output: Tensor) -> Tensor:
     """Over a feature map's positions, or a transformer's tokens."""
     if output.ndim == 2:
         return output.float().clone()
-    return output.mean((2, 3) if output.ndim == 4 else 1, dtype=torch.float32)
+    return output.mean(position_axes(output.shape), dtype=torch.float32)

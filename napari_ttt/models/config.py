@@ -1,13 +1,16 @@
 """A model's config.json: WSInfer's keys, then ours."""
 
 import operator
+from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat, PositiveInt, model_validator
 
 FORMAT_VERSION = 1
 MAX_CLASSES = 254
 MAX_VIEWS = 256
+_LOADING_ARGUMENTS = ("pretrained", "checkpoint", "cache_dir")
+_Word = Annotated[str, Field(pattern=r"^\w*$")]  # never a path
 PatchSide = Annotated[int, Field(ge=8, le=4096)]
 
 
@@ -15,8 +18,14 @@ class _Frozen(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
+def _one_side(size: object) -> object:
+    return size[0] if isinstance(size, list) and size and size == size[:1] * len(size) else size
+
+
 class ResizeArguments(_Frozen):
-    size: PatchSide
+    model_config = ConfigDict(extra="forbid")  # another filter would give other answers
+    size: Annotated[PatchSide, BeforeValidator(_one_side)]
+    antialias: Literal[True] = Field(default=True, exclude=True)
 
 
 class Resize(_Frozen):
@@ -62,13 +71,22 @@ class ModelConfig(_Frozen):
     adapted_by: tuple[str, ...] = ()  # the methods that made it from the trained model
     has_colour_map: bool = False
     patch_step: PatchStep | None = None
-    # Left out where false, so that a model's fingerprint does not depend on it.
+    # These are left out where empty, so that a model's fingerprint does not depend on them.
+    library: Literal["timm", "torchvision", "tiatoolbox", "wsinfer", "python"] | None = Field(
+        default=None, exclude_if=operator.not_
+    )  # whose whole classifier it is; None is an encoder of timm's ResNet family
+    architecture_arguments: dict[str, bool | int | float | _Word | tuple[int, ...] | None] = Field(
+        default={}, exclude_if=operator.not_
+    )
+    declared_patch_pixels: PatchSide | None = Field(default=None, exclude_if=operator.not_)  # in WSInfer's file
     spares_blank_patches: bool = Field(default=False, exclude_if=operator.not_)
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
         if not self.num_classes == len(self.class_names) == len(set(self.class_names)):
             raise ValueError("class_names must hold num_classes different names")
+        if any(name.startswith(_LOADING_ARGUMENTS) for name in self.architecture_arguments):
+            raise ValueError("the architecture's arguments must not load weights")
         if self.labelled_pixels > self.patch_size_pixels:
             raise ValueError("the centre is larger than the patch")
         return self
@@ -79,10 +97,16 @@ class ModelConfig(_Frozen):
 
     @property
     def input_pixels(self) -> int:
-        sizes = [step.arguments.size for step in self.transform if isinstance(step, Resize)]
-        return sizes[-1] if sizes else self.patch_size_pixels
+        return input_size(self.transform) or self.patch_size_pixels
 
     @property
     def normalisation(self) -> NormalizeArguments:
-        steps = (step.arguments for step in self.transform if isinstance(step, Normalize))
-        return next(steps, NormalizeArguments())
+        return normalisation_of(self.transform)
+
+
+def input_size(transform: Sequence[Resize | ToTensor | Normalize]) -> int | None:
+    return next((step.arguments.size for step in reversed(transform) if isinstance(step, Resize)), None)
+
+
+def normalisation_of(transform: Sequence[Resize | ToTensor | Normalize]) -> NormalizeArguments:
+    return next((step.arguments for step in transform if isinstance(step, Normalize)), NormalizeArguments())

@@ -47,7 +47,7 @@ class Model:
         """SHA-256 of the configuration and the weights."""
         digest = hashlib.sha256(self.config.model_dump_json().encode())
         for tensor in self.network.state_dict().values():
-            digest.update(tensor.numpy().tobytes())
+            digest.update(tensor.contiguous().numpy().tobytes())
         return digest.hexdigest()
 
     def require_profile(self, purpose: str) -> Profile:

@@ -17,25 +17,31 @@ PROJECTION_WIDTH = 128
 _MOMENTS = ("mean", "var")
 
 
+class Exit(nn.Module):
+    """Stands in for another tool's class head, and leaves that tool's code with the head's input."""
+
+    class Reached(Exception):
+        pass
+
+    def forward(self, features: Tensor) -> Tensor:
+        raise Exit.Reached(features)
+
+
 class Network(nn.Module):
     """Takes (n, 3, side, side) RGB from 0 to 255, of any number type, and does its own preprocessing."""
 
     mean: Tensor
     std: Tensor
 
-    def __init__(self, config: ModelConfig, encoder: Any) -> None:
+    def __init__(self, config: ModelConfig, encoder: Any, layers: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.input_pixels = config.input_pixels
         self.colour = ColourMap() if config.has_colour_map else None
         self.patch_step = config.patch_step
         for name, values in dict(config.normalisation).items():
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1).float(), persistent=False)
-        stages = [stage["module"] for stage in encoder.feature_info]
-        if config.encoder_stages is not None and config.encoder_stages < len(stages) - 1:
-            stages = stages[: config.encoder_stages + 1]
-            encoder.prune_intermediate_layers([config.encoder_stages])
-            encoder.reset_classifier(0, "avg")
-        self.layers: tuple[str, ...] = tuple(stages)  # where features can be taken, shallowest first
+        self.layers = layers or _keep_stages(encoder, config.encoder_stages)  # with features, shallowest first
+        self.is_foreign, self.needs_fp32 = config.library is not None, False
         self.encoder: nn.Module = encoder.eval()
         with torch.no_grad():
             width = self.encode(torch.zeros(1, 3, self.input_pixels, self.input_pixels)).shape[1]
@@ -50,8 +56,11 @@ class Network(nn.Module):
     def encode(self, pixels: Tensor) -> Tensor:
         images = pixels.float() if self.colour is None else self.colour(pixels)
         images = (resize_input(images, self.input_pixels) - self.mean).div_(self.std)
-        dtype = next(self.encoder.parameters()).dtype
-        return self.encoder(images.to(dtype, memory_format=torch.channels_last)).float()
+        dtype = next(self.encoder.parameters(), images).dtype
+        try:
+            return self.encoder(images.to(dtype, memory_format=torch.channels_last)).float()
+        except Exit.Reached as reached:
+            return reached.args[0].float()
 
     def forward(self, pixels: Tensor) -> Tensor:
         return self.classifier(self.encode(pixels))
@@ -72,7 +81,8 @@ class Network(nn.Module):
         return twin
 
     def batch_norms(self) -> dict[str, nn.BatchNorm2d]:
-        return {name: layer for name, layer in self.encoder.named_modules() if isinstance(layer, nn.BatchNorm2d)}
+        layers = self.encoder.named_modules()
+        return {name: each for name, each in layers if isinstance(each, nn.BatchNorm2d) and each.track_running_stats}
 
     def spare_blank_patches(self) -> None:
         """Keep today's batch-norm statistics for nearly blank patches, whatever they become for the others."""
@@ -88,6 +98,22 @@ class Network(nn.Module):
             for moment in _MOMENTS:
                 norm.get_buffer(f"running_{moment}").copy_(norm.get_buffer(f"blank_{moment}"))
         return twin
+
+
+def position_axes(shape: Sequence[int]) -> tuple[int, ...]:
+    """Of a feature map with its channels first or, as in Swin, last; or of a transformer's tokens."""
+    if len(shape) == 4:
+        return (2, 3) if shape[2] == shape[3] else (1, 2)
+    return (1,)
+
+
+def _keep_stages(encoder: Any, count: int | None) -> tuple[str, ...]:
+    stages = [stage["module"] for stage in encoder.feature_info]
+    if count is None or count >= len(stages) - 1:
+        return tuple(stages)
+    encoder.prune_intermediate_layers([count])
+    encoder.reset_classifier(0, "avg")
+    return tuple(stages[: count + 1])
 
 
 def resize_input(images: Tensor, side_px: int) -> Tensor:

@@ -30,7 +30,7 @@ def read_profile(path: Path, network: Network) -> Profile:
     shapes = {name: (kinds, norm.num_features) for name, norm in network.batch_norms().items()}
     fits = shapes == {name: means.shape for name, means in profile.means.items()} and len(profile.densities) == kinds
     if not (fits and profile.features.keys() >= set(network.layers) and seals.get("owner") in (None, _owner(network))):
-        raise Error(f"{path} is not this model's profile: restore its own, or make one with napari-ttt profile.")
+        raise Error(f"{path} is not this model's profile: restore its own, or delete it and run napari-ttt profile.")
     lengths = {len(values) for values in (profile.kinds, profile.slides, *profile.features.values())}
     if len(lengths) > 1 or not all(np.isfinite(values).all() for values in arrays.values()):
         raise _damaged(path)

@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from napari_ttt.context.stability import KINDS
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.evaluation.context import METRICS, first_changes_by_kind, metrics_by_size
+from napari_ttt.evaluation.context_charts import context_charts, labels_for_each
 from napari_ttt.files import replacing
 from napari_ttt.inference.patches import FilePatches
-from napari_ttt.results.context_figure import plot_context
+from napari_ttt.results.figures import plot_charts
 from napari_ttt.results.tables import (
     BOX_COLUMNS,
     Record,
@@ -30,14 +32,16 @@ CONTEXT_FILES = (
     "context.png",
     "context.json",
 )
-Labels = Sequence[np.ndarray | None]  # for each sweep, in its model's classes; −1 is unlabelled
 
 
-def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: Labels, run: Record) -> None:
-    """`sweeps` is one by its model's name, and perhaps a second on the same patches."""
+def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None, run: Record) -> None:
+    """`sweeps` is one by its model's name, and perhaps a second on the same patches. −1 is no label."""
     first, *others = sweeps.values()
     place_columns = ["file"] if isinstance(first.patches, FilePatches) else list(BOX_COLUMNS)
-    named = [(as_cell_text(name), sweep, truth) for (name, sweep), truth in zip(sweeps.items(), labels, strict=True)]
+    named = [
+        (as_cell_text(name), sweep, truth)
+        for (name, sweep), truth in zip(sweeps.items(), labels_for_each(sweeps, labels), strict=True)
+    ]
     record = {**run, **_describe(first), "fill": first.borders.fill}
     for name, other in list(sweeps.items())[1:]:
         shared = first.stability.swinging_in_both(other.stability)
@@ -54,7 +58,7 @@ def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: Labe
         header = ["model", *place_columns, "stability", "changes", "first_change_px"]
         write_table(draft / "context-patches.csv", header, (row for each in named for row in _patch_rows(*each[:2])))
         header = ["model", "context_px", "context_um", "differ_from_full", "first_changes"]
-        if has_labels := any(truth is not None for truth in labels):
+        if has_labels := labels is not None:
             header += [*METRICS, *(f"{name}_gap" for name in METRICS)]
         write_table(draft / "context-sizes.csv", header, (row for each in named for row in _size_rows(*each)))
         if has_labels:
@@ -64,6 +68,13 @@ def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: Labe
             )
         plot_context(sweeps, labels).savefig(draft / "context.png", dpi=110)
         write_record(draft / "context.json", record)
+
+
+def plot_context(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> Figure:
+    shares = ", ".join(f"{name} {sweep.stability.consistent_share:.1%}" for name, sweep in sweeps.items())
+    first = next(iter(sweeps.values()))
+    title = f"{len(first.patches):,} patches with a {first.borders.fill} border. Consistent: {shares}"
+    return plot_charts(context_charts(sweeps, labels), title)
 
 
 def _describe(sweep: ContextSweep) -> Record:

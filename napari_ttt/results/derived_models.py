@@ -1,9 +1,10 @@
 """Saving a model made from another, with a card that says what it is."""
 
+import os
 from pathlib import Path
 
+from napari_ttt.models import storage
 from napari_ttt.models.model import Model
-from napari_ttt.models.storage import save_model
 from napari_ttt.training.card import as_markdown_text
 
 
@@ -23,7 +24,7 @@ def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path
         f"- **Method:** `{report.method}` ({settings})",
         f"- **Outcome:** {as_markdown_text(report.summary)}",
     ]
-    save_model(adapted, folder, "\n".join(lines) + "\n")
+    storage.save_model(adapted, folder, "\n".join(lines) + "\n")
 
 
 def save_profiled(model: Model, classes: str, folder: Path) -> None:
@@ -36,4 +37,19 @@ def save_profiled(model: Model, classes: str, folder: Path) -> None:
         "",
         f"- **Profile:** {len(model.profile.kinds):,} patches, with {classes} classes",
     ]
-    save_model(model, folder, "\n".join(lines) + "\n")
+    storage.save_model(model, folder, "\n".join(lines) + "\n")
+
+
+def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
+    """Write a model folder, which never replaces one that exists."""
+    config, adapted = model.config, ", ".join(model.config.adapted_by) or "nothing"
+    lines = [
+        f"# {as_markdown_text(model.name)}",
+        "",
+        "It is a research tool, not a medical device. Its data, credit and licence are those of the original.",
+        "",
+        f"- **Classes:** {as_markdown_text(', '.join(model.classes))}",
+        f"- **Patches:** {config.patch_size_pixels} px at {config.spacing_um_px} µm/px",
+        f"- **Network:** {as_markdown_text(config.architecture)}, adapted by {adapted}",
+    ]
+    storage.save_model(model, Path(folder).expanduser(), "\n".join(lines) + "\n")

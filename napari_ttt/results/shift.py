@@ -3,12 +3,14 @@
 import itertools
 import json
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from napari_ttt.errors import Error
 from napari_ttt.files import replacing
+from napari_ttt.inference.patches import SlidePatches
 from napari_ttt.results.tables import (
     BOX_COLUMNS,
     Record,
@@ -23,7 +25,7 @@ from napari_ttt.shift.measure import Shift
 from napari_ttt.shift.verdict import STRONG_RATIO
 
 SHIFT_FILES = ("shift.csv", "shift.json")
-SHIFT_MAP_FILE = "shift-map.csv"
+SHIFT_MAP_FILES = ("shift-map.csv", "shift-map.json")
 RANKING_FILES = ("shift-ranking.csv", "shift-ranking.png")
 _NUMBERS = ("ratio", "adjusted_dsm", "dsm", "pixelcnn_distance", "patches")
 _VERDICT_COLOURS = {"strong": "#d55e00", "mild": "#e69f00", "none": "#0072b2", "too-few-patches": "#999999"}
@@ -33,6 +35,7 @@ _MAX_PLOTTED = 60
 def write_shift(folder: Path, shift: Shift, likelihood: Likelihood | None, run: Record) -> None:
     found = {
         "reference": shift.reference.name,
+        "reference_sha256": shift.reference.digest,
         "dsm": shift.score,
         "layer": shift.layer,
         "verdict": shift.verdict,
@@ -48,10 +51,19 @@ def write_shift(folder: Path, shift: Shift, likelihood: Likelihood | None, run: 
         write_record(draft / SHIFT_FILES[1], {**run, **found})
 
 
-def write_shift_map(folder: Path, boxes: np.ndarray, columns: dict[str, np.ndarray]) -> None:
-    with replacing(folder, [SHIFT_MAP_FILE]) as draft:
-        rows = numeric_rows(boxes, np.column_stack(list(columns.values())))
-        write_table(draft / SHIFT_MAP_FILE, [*BOX_COLUMNS, *columns], rows)
+class ShiftMap(NamedTuple):
+    patches: SlidePatches
+    columns: dict[str, np.ndarray]  # "shift", "log_likelihood" or both
+    reference: str
+    reference_digest: str
+
+
+def write_shift_map(folder: Path, found: ShiftMap, run: Record) -> None:
+    rows = numeric_rows(found.patches.boxes, np.column_stack(list(found.columns.values())))
+    record = {**run, "reference": found.reference, "reference_sha256": found.reference_digest}
+    with replacing(folder, SHIFT_MAP_FILES) as draft:
+        write_table(draft / SHIFT_MAP_FILES[0], [*BOX_COLUMNS, *found.columns], rows)
+        write_record(draft / SHIFT_MAP_FILES[1], record)
 
 
 def write_ranking(out: Path, newest: Path) -> list[Record]:
@@ -64,9 +76,9 @@ def write_ranking(out: Path, newest: Path) -> list[Record]:
             as_cell_text(record["slide"]["name"]),
             record["verdict"],
             *(number_cell(record.get(name)) for name in _NUMBERS),
-            *map(as_cell_text, (record["model"]["name"], reference, layer)),
+            *map(as_cell_text, (record["model"]["name"], record.get("reference", ""), record["layer"])),
         ]
-        for (_, reference, layer), group in groups.items()
+        for group in groups.values()
         for rank, record in enumerate(group, 1)
     ]
     comparable = groups[_basis(_read(newest / SHIFT_FILES[1]))]
@@ -90,7 +102,7 @@ def _read(path: Path) -> Record:
 
 
 def _basis(record: Record) -> tuple[str, str, str]:
-    return record["model"]["sha256"], record.get("reference", ""), record["layer"]
+    return record["model"]["sha256"], record.get("reference_sha256", ""), record["layer"]
 
 
 def _most_shifted_first(record: Record) -> tuple[int, float, float]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+FORMAT_VERSION = 1
 Record = dict[str, Any]
 BOX_COLUMNS = ("minx", "miny", "width", "height")
 

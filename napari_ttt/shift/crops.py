@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import map_chunks, require_intact
 from napari_ttt.inference.runtime import Runtime
-from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
 
@@ -38,12 +38,13 @@ class CropScorer:
         self, patches: Patches, order: Callable[[list], Iterator] = iter
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         chunks = order(patches.chunks(max(64, self._batch_size)))
-        return parallel_map(lambda chunk: self.run(patches.read(chunk, self._runtime.device)), chunks)
+        return map_chunks(self.run, patches, chunks, self._runtime.device)
 
     def score(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
-        values, done = np.empty(len(patches), np.float32), 0
+        values, done = np.full(len(patches), np.nan, np.float32), 0
         for indices, part in self.stream(patches):
             values[indices] = part
             done += len(indices)
             progress(Step("Scoring likelihood", done, len(patches)))
+        require_intact(done)
         return values

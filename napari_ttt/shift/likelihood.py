@@ -69,7 +69,8 @@ def map_likelihood(
 
 
 def likelihood_of(patches: Patches, density: Density, runtime: Runtime, progress: Progress = silent) -> Likelihood:
-    return Likelihood(CropScorer(density.network, runtime).score(sample_of(patches), progress), density.source)
+    values = CropScorer(density.network, runtime).score(sample_of(patches), progress)
+    return Likelihood(values[~np.isnan(values)], density.source)
 
 
 def referred_to(reference: Patches | None, density: Density, runtime: Runtime, progress: Progress = silent) -> Density:

@@ -14,19 +14,18 @@ from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress, Step, silent
-from napari_ttt.shift.reference import Reference, resolve_reference
+from napari_ttt.shift.reference import MIN_MAP_PATCHES, Reference, resolve_reference
 from napari_ttt.shift.verdict import spread_of, telling_layers
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
 _NEIGHBOURS = 3
-_MIN_REFERENCE_PATCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
 class PatchValues:
     patches: SlidePatches = field(repr=False)
-    values: np.ndarray  # (n,)
+    values: np.ndarray  # (n,); NaN on a damaged tile
 
     @property
     def boxes(self) -> np.ndarray:
@@ -34,8 +33,8 @@ class PatchValues:
 
 
 def require_enough(reference: Reference) -> None:
-    if reference.independent < _MIN_REFERENCE_PATCHES:
-        raise Error(f"A shift map takes a reference of {_MIN_REFERENCE_PATCHES} whole patches: choose a larger one.")
+    if not reference.can_map:
+        raise Error(f"A shift map takes a reference of {MIN_MAP_PATCHES} whole patches: choose a larger one.")
 
 
 class Novelty:
@@ -51,7 +50,7 @@ class Novelty:
         among = torch.cdist(self._known, self._known).fill_diagonal_(torch.inf)
         slides = torch.from_numpy(reference.slides)
         is_same_slide = slides[:, None] == slides
-        has_other_slides = (~is_same_slide).sum(1, keepdim=True) >= _MIN_REFERENCE_PATCHES
+        has_other_slides = (~is_same_slide).sum(1, keepdim=True) >= MIN_MAP_PATCHES
         among[is_same_slide & has_other_slides] = torch.inf
         overlapping = len(reference.kinds) // reference.independent - 1
         nearest = among.topk(overlapping + _NEIGHBOURS, largest=False).values[:, overlapping:].mean(1)
@@ -84,7 +83,7 @@ def map_shift(
     runtime = choose_runtime(device, precision)
     patches = select_patches(slide, model.config, region, stride, tissue_only)
     novelty = Novelty(resolve_reference(reference, model, runtime, stride, tissue_only, progress), model.network)
-    values, done = np.empty(len(patches), np.float32), 0
+    values, done = np.full(len(patches), np.nan, np.float32), 0
     for indices, outputs in engine_for(model.network, runtime).stream(patches, novelty.layers):
         values[indices] = novelty(outputs.features)
         done += len(indices)

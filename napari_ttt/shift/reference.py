@@ -1,7 +1,9 @@
 """What tissue is compared with: the model's profile, or other tissue."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +15,7 @@ from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.survey import MAX_PATCHES, Seen, classify_and_survey
 
 PROFILE_NAME = "the training data"
+MIN_MAP_PATCHES = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +24,16 @@ class Reference(Seen):
     slides: np.ndarray  # a number for each patch's slide
     patches: Patches | None  # a profile has none
     margin: float = 1.0
+
+    @property
+    def can_map(self) -> bool:
+        return self.independent >= MIN_MAP_PATCHES
+
+    @cached_property
+    def digest(self) -> str:
+        """Tells apart references of one name."""
+        sums = sorted(self.features[layer].sum(dtype=float) for layer in self.features)
+        return hashlib.sha256(np.array(sums).tobytes() + self.kinds.tobytes()).hexdigest()
 
 
 def profile_reference(model: Model) -> Reference:
@@ -33,8 +46,9 @@ def tissue_reference(
     tissue: Collection, model: Model, runtime: Runtime, progress: Progress = silent, layers: Sequence[str] = ()
 ) -> Reference:
     sample = tissue.sample(MAX_PATCHES)
-    _, seen = classify_and_survey(sample.patches, model.network, runtime, progress, layers)
-    return Reference(seen.features, seen.kinds, seen.independent, tissue.name, sample.slides, sample.patches)
+    probabilities, seen = classify_and_survey(sample.patches, model.network, runtime, progress, layers)
+    slides = sample.slides[~np.isnan(probabilities[:, 0])]
+    return Reference(seen.features, seen.kinds, seen.independent, tissue.name, slides, sample.patches)
 
 
 def resolve_reference(

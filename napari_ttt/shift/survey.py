@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_ttt.inference.engine import Outputs, engine_for, in_order
-from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.patches import Patches, SlidePatches
+from napari_ttt.inference.prediction import Prediction
 from napari_ttt.inference.runtime import Runtime
+from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.shift.verdict import Sample
@@ -39,19 +41,30 @@ class Survey:
 
     def seen(self) -> Seen:
         outputs = in_order(self._parts)
-        return Seen(outputs.features, outputs.kinds, self._independent)
+        return Seen(outputs.features, outputs.kinds, min(self._independent, len(outputs.kinds)))
 
 
 def classify_and_survey(
     patches: Patches, network: Network, runtime: Runtime, progress: Progress = silent, layers: Sequence[str] = ()
 ) -> tuple[np.ndarray, Seen]:
-    """Every patch's probabilities and a sample's features, at the network's stages and any further `layers`."""
+    """Every patch's probabilities and a sample's features, at the network's stages and any further `layers`.
+
+    A patch on a damaged tile has NaN.
+    """
     watching = network.also_watching(layers)
     survey, done = Survey(patches), 0
-    probabilities = np.empty((len(patches), network.class_count), np.float32)
+    probabilities = np.full((len(patches), network.class_count), np.nan, np.float32)
     for indices, outputs in engine_for(watching, runtime).stream(patches, watching.layers):
         probabilities[indices] = outputs.probabilities
         survey.add(indices, outputs)
         done += len(indices)
         progress(Step("Classifying", done, len(patches)))
     return probabilities, survey.seen()
+
+
+def predict_and_survey(
+    patches: SlidePatches, model: Model, runtime: Runtime, progress: Progress = silent
+) -> tuple[Prediction, Seen]:
+    probabilities, seen = classify_and_survey(patches, model.network, runtime, progress)
+    intact = np.flatnonzero(~np.isnan(probabilities[:, 0]))
+    return Prediction.of_intact(patches, model.classes, intact, probabilities[intact]), seen

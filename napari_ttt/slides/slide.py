@@ -1,23 +1,29 @@
 """A whole-slide image: its size, its scale and its pixels."""
 
+import io
 import math
-import os
+from functools import cached_property
 from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import openslide
-from PIL import Image
+from PIL import Image, ImageCms
 
 from napari_ttt.errors import Error
-from napari_ttt.slides.jpeg_tiles import MAX_REDUCTION, find_jpeg_levels
+from napari_ttt.slides.readers.base import DECODING_ERRORS, Reader
 
 # From oil immersion to a 1× overview. Files that claim more hold a screen's or printer's dpi.
 PLAUSIBLE_MPP = (0.05, 12.0)
-_PLAIN_TIFF_VENDORS = ("aperio", "generic-tiff")
+MAX_SIDE_PX = 1_000_000
+_SQUARE_PIXELS = 0.01  # scanners' x and y spacings often differ by less, which is no more than rounding a patch
 _SMALLEST_LEVEL_PX = 1024
 _PIECE_PX = 2048
+_DAMAGED_PIECE_PX, _DAMAGED_GREY = 64, 128
+
+
+class DamagedPixels(Error):
+    """This part of a slide cannot be decoded. Other parts may be whole."""
 
 
 class Level(NamedTuple):
@@ -32,14 +38,16 @@ class Level(NamedTuple):
 class Slide:
     """An open slide. Safe to read from several threads."""
 
-    def __init__(self, path: Path, handle: openslide.OpenSlide, mpp: float | None) -> None:
-        self.path = path
-        self.width, self.height = handle.dimensions
-        self.mpp = mpp
-        self.levels = _halving_pyramid(handle)
-        self._handle = handle
-        is_plain_tiff = handle.properties[openslide.PROPERTY_NAME_VENDOR] in _PLAIN_TIFF_VENDORS
-        self._jpeg_levels = find_jpeg_levels(path, handle.level_dimensions) if is_plain_tiff else {}
+    def __init__(self, path: Path, reader: Reader, mpp: float | None = None, *, icc: bool = False) -> None:
+        self.path, self.reader, self.icc = path, reader, icc
+        self.width, self.height = reader.sizes[0]
+        if max(self.width, self.height) > MAX_SIDE_PX:
+            raise Error(f"{path.name} is {self.width:,} × {self.height:,} px and the limit is {MAX_SIDE_PX:,} a side.")
+        self.bounds = reader.bounds or (0, 0, self.width, self.height)
+        self.levels = _halving_pyramid(reader.sizes)
+        self.mpp_xy, self.mpp_source = _scale(reader, mpp)
+        self.mpp = sum(self.mpp_xy) / 2 if self.mpp_xy else None
+        self._to_srgb = _colour_transform(path, reader) if icc else None
 
     def __repr__(self) -> str:
         return f"Slide({self.path.name!r}, {self.width} × {self.height} px, mpp={self.mpp})"
@@ -47,30 +55,60 @@ class Slide:
     def __deepcopy__(self, memo: object) -> "Slide":
         return self  # it never changes, and napari copies a layer's data to duplicate the layer
 
+    @cached_property
+    def fingerprint(self) -> str:
+        """The same for a renamed copy."""
+        return self.reader.fingerprint()
+
+    @property
+    def scale_note(self) -> str:
+        x, y = self.mpp_xy or (0, 0)
+        return self.mpp_source if x == y else f"{x:.4g} across and {y:.4g} down, {self.mpp_source}"
+
+    def reopened(self, mpp: float | None, *, icc: bool) -> "Slide":
+        """Giving its own `mpp` keeps what the file records."""
+        recorded = Slide(self.path, self.reader, icc=icc)
+        return recorded if mpp == recorded.mpp else Slide(self.path, self.reader, mpp, icc=icc)
+
     def require_mpp(self) -> float:
-        if self.mpp is None:
+        return sum(self.require_mpp_xy()) / 2
+
+    def require_mpp_xy(self) -> tuple[float, float]:
+        if self.mpp_xy is None:
+            claim = f" ({self.mpp_source})" if self.reader.spacing else ""
             raise Error(
-                f"{self.path.name} does not record a plausible µm/px: enter it in the Slide dock, or pass "
+                f"{self.path.name} does not record a plausible µm/px{claim}: enter it in the Slide dock, or pass "
                 "--mpp or mpp= (about 0.25 at 40×, 0.5 at 20×)."
             )
-        return self.mpp
+        return self.mpp_xy
 
     def read(self, x: int, y: int, width: int, height: int, level: int = 0) -> np.ndarray:
         """RGB pixels of `levels[level]`, in that level's coordinates. Unscanned areas are white."""
         stored, reduction, _, _ = self.levels[level]
         try:
-            return self._read_shrunk(stored, reduction, x, y, width, height)
-        except (openslide.OpenSlideError, ValueError, OSError) as error:
-            raise Error(f"{self.path.name} is damaged ({error}): copy or export it again.") from error
+            pixels = self._read_shrunk(stored, reduction, x, y, width, height)
+        except DECODING_ERRORS as error:
+            raise DamagedPixels(f"{self.path.name} is damaged ({error}): copy or export it again.") from error
+        return np.array(self._to_srgb.apply(Image.fromarray(pixels))) if self._to_srgb else pixels
+
+    def read_for_viewing(self, x: int, y: int, width: int, height: int, level: int = 0) -> np.ndarray:
+        """The same, with damaged parts in flat grey. No model may be given these pixels."""
+        try:
+            return self.read(x, y, width, height, level)
+        except DamagedPixels:
+            if max(width, height) <= _DAMAGED_PIECE_PX:
+                return np.full((height, width, 3), _DAMAGED_GREY, np.uint8)
+        if width >= height:
+            halves = (x, y, width // 2, height), (x + width // 2, y, width - width // 2, height)
+        else:
+            halves = (x, y, width, height // 2), (x, y + height // 2, width, height - height // 2)
+        return np.concatenate([self.read_for_viewing(*half, level) for half in halves], axis=int(width >= height))
 
     def _read_shrunk(self, stored: int, reduction: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        tiles = self._jpeg_levels.get(stored)
-        if tiles and reduction <= MAX_REDUCTION:
-            return tiles.read(x, y, width, height, reduction)
-        if reduction == 1:
-            return self._read_openslide(stored, x, y, width, height)
+        finer = self.reader.max_reduction(stored)
+        if reduction <= finer:
+            return self.reader.read(stored, x, y, width, height, reduction)
         # Piece by piece, since the finer pixels behind a coarse level may not fit in memory.
-        finer = MAX_REDUCTION if tiles else 1
         factor = reduction // finer
         step = max(1, _PIECE_PX // factor)
         pixels = np.empty((height, width, 3), np.uint8)
@@ -82,50 +120,41 @@ class Slide:
                 piece[:] = np.asarray(Image.fromarray(finer_pixels).reduce(factor))
         return pixels
 
-    def _read_openslide(self, stored: int, x: int, y: int, width: int, height: int) -> np.ndarray:
-        downsample = self._handle.level_downsamples[stored]
-        rgba = self._handle.read_region((round(x * downsample), round(y * downsample)), stored, (width, height))
-        rgb = Image.new("RGB", rgba.size, "white")
-        rgb.paste(rgba, mask=rgba)
-        return np.array(rgb)
-
-
-def open_slide(path: str | os.PathLike[str], mpp: float | None = None) -> Slide:
-    """Open a slide. `mpp` (µm per level-0 pixel) overrides what the file records."""
-    path = Path(path).expanduser()
-    if mpp is not None and not _is_plausible(mpp):
-        raise Error(f"{mpp!r} is not a plausible µm/px: give a value from {PLAUSIBLE_MPP[0]} to {PLAUSIBLE_MPP[1]}.")
-    if not path.exists():
-        raise Error(f"{path} does not exist: check the path.")
-    try:
-        handle = openslide.OpenSlide(path)
-        return Slide(path, handle, float(mpp) if mpp else _recorded_mpp(handle))
-    except openslide.OpenSlideUnsupportedFormatError as error:
-        raise Error(
-            f"{path.name} is not a slide that OpenSlide can read: "
-            "choose an SVS, NDPI, MRXS, SCN, DICOM or tiled TIFF file."
-        ) from error
-    except (openslide.OpenSlideError, ValueError, OSError) as error:
-        raise Error(f"{path.name} cannot be opened ({error}): copy or export it again.") from error
-
 
 def _is_plausible(mpp: float) -> bool:
     return isinstance(mpp, Real) and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
 
 
-def _recorded_mpp(handle: openslide.OpenSlide) -> float | None:
-    names = (openslide.PROPERTY_NAME_MPP_X, openslide.PROPERTY_NAME_MPP_Y)
-    mpp = sum(float(handle.properties.get(name, "nan")) for name in names) / 2
-    return mpp if _is_plausible(mpp) else None
+def _scale(reader: Reader, given: float | None) -> tuple[tuple[float, float] | None, str]:
+    """µm/px in x and y, and where it comes from or why there is none."""
+    if given is not None:
+        if not _is_plausible(given):
+            limits = " to ".join(map(str, PLAUSIBLE_MPP))
+            raise Error(f"{given!r} is not a plausible µm/px: give a value from {limits}.")
+        return (float(given), float(given)), "given by the user"
+    if reader.spacing is None:
+        return None, "not recorded"
+    (x, y), mean = reader.spacing, sum(reader.spacing) / 2
+    if not (_is_plausible(x) and _is_plausible(y)):
+        return None, f"it claims {mean:.4g} in {reader.spacing_source}"
+    return (mean, mean) if abs(x - y) <= _SQUARE_PIXELS * mean else (x, y), f"from {reader.spacing_source}"
 
 
-def _halving_pyramid(handle: openslide.OpenSlide) -> list[Level]:
+def _colour_transform(path: Path, reader: Reader) -> ImageCms.ImageCmsTransform:
+    if reader.icc_profile is None:
+        raise Error(f"{path.name} has no ICC profile to convert from: open it without.")
+    try:
+        return ImageCms.buildTransform(io.BytesIO(reader.icc_profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
+    except ImageCms.PyCMSError as error:
+        raise Error(f"The ICC profile of {path.name} is damaged ({error}): open it without.") from error
+
+
+def _halving_pyramid(sizes: list[tuple[int, int]]) -> list[Level]:
     """The stored levels with the gaps filled, since a 4× step makes a viewer read 16 screens of pixels."""
     levels = []
-    next_widths = [width for width, _ in handle.level_dimensions[1:]]
-    for stored, (width, height) in enumerate(handle.level_dimensions):
-        if stored < len(next_widths):
-            halvings = round(math.log2(width / next_widths[stored])) - 1
+    for stored, (width, height) in enumerate(sizes):
+        if stored + 1 < len(sizes):
+            halvings = round(math.log2(width / sizes[stored + 1][0])) - 1
         else:
             halvings = math.ceil(math.log2(max(width, height) / _SMALLEST_LEVEL_PX))
         for reduction in (2**power for power in range(max(halvings, 0) + 1)):

@@ -10,6 +10,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import ndimage
 
+from napari_ttt.errors import Error
 from napari_ttt.slides.slide import Slide
 
 _OVERVIEW_MPP = 8.0
@@ -23,6 +24,7 @@ _GLASS_MAX_ROUGHNESS = 3
 _MIN_TINT = 6
 _MIN_DARKENING = 20
 _UNSCANNED_BLACK = 12
+_DARK_FIELD = 80
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class TissueMask:
     mask: np.ndarray
     downsample_xy: np.ndarray
 
-    def covers(self, centres: np.ndarray, side_px: float) -> np.ndarray:
+    def covers(self, centres: np.ndarray, side_px: np.ndarray) -> np.ndarray:
         """Whether tissue fills enough of the square around each (x, y), in level-0 pixels."""
         size = np.array(self.mask.shape[::-1])
         left, top = np.clip((centres - side_px / 2) // self.downsample_xy, 0, size - 1).astype(int).T
@@ -52,7 +54,12 @@ def find_tissue(slide: Slide) -> TissueMask:
         index = _overview_level(slide)
         level = slide.levels[index]
         downsample = np.array([slide.width / level.width, slide.height / level.height])
-        overview = slide.read(0, 0, level.width, level.height, index)
+        overview = slide.read_for_viewing(0, 0, level.width, level.height, index)
+        if _is_dark_field(overview):
+            raise Error(
+                f"{slide.path.name} is not brightfield: it looks like fluorescence on black, and the models take "
+                "stained tissue on white. To run one anyway, include glass."
+            )
         _masks[slide] = TissueMask(segment_tissue(overview, slide.require_mpp() * downsample[0]), downsample)
     return _masks[slide]
 
@@ -70,6 +77,13 @@ def segment_tissue(rgb: np.ndarray, mpp: float) -> np.ndarray:
     for edge in (gaps[0], gaps[-1], gaps[:, 0], gaps[:, -1]):
         is_small[edge] = False
     return stained | is_small[gaps]
+
+
+def _is_dark_field(rgb: np.ndarray) -> bool:
+    """Whether nearly all that is lit is dim. Black and white may both just be unscanned."""
+    sample = rgb[:: max(1, len(rgb) // 512), :: max(1, rgb.shape[1] // 512)]
+    lit = sample[(sample.max(2) > _UNSCANNED_BLACK) & (sample.min(2) < 255)]
+    return len(lit) > 0 and bool(np.percentile(lit.mean(1), 90) < _DARK_FIELD)
 
 
 def _glass_colour(rgb: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from torch import Tensor
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import require_intact
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.pixelcnn import CROP_PX, Density, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
@@ -33,7 +34,9 @@ def fit_density(
     optimiser.add_param_group({"params": slow, "lr": _LEARNING_RATE / 10})
     schedule = warm_cosine(optimiser, steps)
     for step in range(1, steps + 1):
-        pixels = patches.read(random.integers(len(patches), size=_BATCH_PATCHES), runtime.device)
+        indices, pixels = patches.read_intact(random.integers(len(patches), size=_BATCH_PATCHES), runtime.device)
+        require_intact(len(indices))
+        assert pixels is not None
         with runtime.repeatable():
             with runtime.autocast():
                 loss = -network(flip(_random_crops(pixels, random), random)).mean() / 3
@@ -45,7 +48,8 @@ def fit_density(
         progress(Step("Training the PixelCNN", step, steps, loss.item()))
     network.cpu().requires_grad_(False).zero_grad()
     source = patches.subset(patches.sample_indices(_SOURCE_CROPS, seed))
-    return Density(spacing_um_px, network, CropScorer(network, runtime).score(source, progress))
+    values = CropScorer(network, runtime).score(source, progress)
+    return Density(spacing_um_px, network, values[~np.isnan(values)])
 
 
 def _random_crops(pixels: Tensor, random: np.random.Generator) -> Tensor:

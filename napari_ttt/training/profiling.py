@@ -44,6 +44,8 @@ def build_profile(
     if patches.independent_count < _MIN_PATCHES:
         raise Error(f"A profile takes at least {_MIN_PATCHES} whole patches, and better some hundreds: add tissue.")
     outputs = engine_for(watching, runtime).classify(patches, watching.layers, progress)
+    sample = sample.subset(outputs.indices)
+    patches = sample.patches
     labels = outputs.probabilities.argmax(1) if isinstance(sample, Collection) else sample.labels
     kinds = kinds_of(labels, outputs.blank_levels)
 

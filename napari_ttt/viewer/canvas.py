@@ -10,16 +10,17 @@ from qtpy.QtCore import QObject, QTimer
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
-from napari_ttt.viewer.outlines import outlines
+from napari_ttt.viewer.foreign_layers import foreign_layers
+from napari_ttt.viewer.outlines import ANNOTATION_COLOUR, annotation_outlines, outlines
 from napari_ttt.viewer.pyramid import Recolour
-from napari_ttt.viewer.reader import SLIDE_KEY, show_scale_bar, slide_layer
+from napari_ttt.viewer.reader import OWN_KEY, SLIDE_KEY, show_scale_bar, slide_layer
 from napari_ttt.viewer.region_result import Simulation
 from napari_ttt.viewer.scene import Pane, Scene, paint, readout, scene_for
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView
 from napari_ttt.viewer.workspace import Workspace
 
 Role = tuple[str, int]  # a kind of layer, and its pane
-_KINDS = ("slide", "recoloured", "map", "region")  # from the bottom up
+_KINDS = ("slide", "recoloured", "map", "annotations", "region")  # from the bottom up
 _SLIDE = ("slide", 0)
 _SIMULATED = "SIMULATED tissue"
 _MAP_OPACITY = 0.55
@@ -62,12 +63,17 @@ class Canvas(QObject):
 
     @property
     def slide_px_per_screen_px(self) -> float:
-        return 1 / (self.viewer.scene.camera.zoom * self._mpp)
+        return 1 / (self.viewer.scene.camera.zoom * self._mpp[0])
 
     def visible_region(self) -> Region:
         self._track_view()
         middle, size = self.workspace.view
         return Region.box(*(middle - size / 2), *size)
+
+    def screenshot(self) -> np.ndarray:
+        self.hover = None
+        self.draw_text()
+        return self.viewer.screenshot(canvas_only=True, flash=False)
 
     def select_map(self) -> None:
         """The map's controls hold its opacity, which is what users reach for."""
@@ -94,15 +100,16 @@ class Canvas(QObject):
     def draw_text(self) -> None:
         state, lines = self.workspace.state, []
         if state.analysis and self.scene:
-            lines = [self.scene.caption]
+            lines = [self.scene.caption, *filter(None, [state.analysis.missing_note])]
             if self.hover is not None and self.viewer.mouse_over_canvas:
                 lines += readout(self.scene, state.analysis, state.display, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
         self.viewer.canvas.overlays.text.update({"text": "\n".join(lines), "visible": bool(lines), **style})
 
     @property
-    def _mpp(self) -> float:
-        return (self._slide and self._slide.mpp) or 1.0
+    def _mpp(self) -> np.ndarray:
+        """In x and y."""
+        return np.array((self._slide and self._slide.mpp_xy) or (1.0, 1.0))
 
     def _draw_slide(self, slide: Slide | None) -> None:
         self._slide = slide
@@ -116,6 +123,8 @@ class Canvas(QObject):
             self._layers[_SLIDE] = kept
             show_scale_bar(self.viewer)
             self.viewer.fit_to_view()
+            if slide.bounds[2:] != (slide.width, slide.height) or foreign_layers(self.viewer):
+                self._go_to(Region.box(*slide.bounds), 0.95)
             self._track_view()
 
     def _draw_maps(self) -> None:
@@ -131,6 +140,7 @@ class Canvas(QObject):
         for number, pane in enumerate(scene.panes):
             self._draw_tissue(number, pane, analysis.slide)
             self._draw_map(number, paint(scene, pane, analysis), analysis.grid)
+            self._draw_annotations(number, analysis.grid)
             self._draw_outlines(number, scene, analysis.grid)
         self._draw_simulation(scene.simulation, analysis.grid)
         if len(scene.panes) > 1 and analysis.selected:
@@ -163,16 +173,25 @@ class Canvas(QObject):
 
     def _draw_map(self, number: int, image: np.ndarray, grid: Grid) -> None:
         if (layer := self._layers.get(("map", number))) is None:
-            placement = self._placement(grid.stride_px, np.full(2, grid.margin_px))
+            placement = self._placement(grid.stride_px, grid.margin_px)
             self._add(("map", number), Image(image, rgb=True, opacity=_MAP_OPACITY, **placement))
         elif not np.array_equal(layer.data, image):
             layer.data[...] = image
             layer.refresh(extent=False)
 
+    def _draw_annotations(self, number: int, grid: Grid) -> None:
+        role, labelling = ("annotations", number), self.workspace.state.labelling
+        if role in self._layers and self._layers[role].metadata["of"] is not (labelling and labelling.annotations):
+            self._remove(role)
+        if labelling and role not in self._layers:
+            style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 6, "edge_color": ANNOTATION_COLOUR}
+            placed = {"metadata": {"of": labelling.annotations}, **self._placement(np.ones(2), np.zeros(2))}
+            self._add(role, Vectors(annotation_outlines(labelling.annotations, grid), **style, **placed))
+
     def _draw_outlines(self, number: int, scene: Scene, grid: Grid) -> None:
         if ("region", number) not in self._layers:
-            style = {"vector_style": "line", "edge_width": grid.stride_px / 8, "opacity": 1}
-            self._add(("region", number), Vectors(ndim=2, **style, **self._placement(1, np.zeros(2))))
+            style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 8, "opacity": 1}
+            self._add(("region", number), Vectors(ndim=2, **style, **self._placement(np.ones(2), np.zeros(2))))
         layer, (vectors, colours) = self._layers["region", number], outlines(self.workspace.state, scene, grid)
         if layer.metadata.get("colours") != colours or not np.array_equal(layer.data, vectors):
             layer.data, layer.metadata["colours"] = vectors, colours
@@ -189,20 +208,21 @@ class Canvas(QObject):
         if simulation is None:
             self._remove(role)
         elif role not in self._layers:
-            corner = simulation.first_cell * grid.stride_px + grid.margin_px
+            corner = simulation.first_cell[::-1] * grid.stride_px + grid.margin_px
             placement = self._placement(grid.stride_px / simulation.cell_px, corner)
             self._add(role, Image(simulation.picture, rgb=True, interpolation2d="linear", **placement), above=_SLIDE)
         elif self._layers[role].data is not simulation.picture:
             self._layers[role].data = simulation.picture
 
-    def _placement(self, pixel_px: float, corner: np.ndarray) -> dict[str, Any]:
-        """For pixels this wide from a level-0 (y, x) corner. napari places the centres of pixels, not their edges."""
+    def _placement(self, pixel_px: np.ndarray, corner: np.ndarray) -> dict[str, Any]:
+        """For pixels this wide from a level-0 (x, y) corner. napari places the centres of pixels, not their edges."""
         centre = (corner + (pixel_px - 1) / 2) * self._mpp
-        return {"scale": (pixel_px * self._mpp,) * 2, "translate": tuple(centre), "units": ("um", "um")}
+        return {"scale": tuple(pixel_px * self._mpp)[::-1], "translate": tuple(centre)[::-1], "units": ("um", "um")}
 
     def _add(self, role: Role, layer: Layer, above: Role | None = None) -> None:
         (kind, number), layers = role, self.viewer.layers
         self._layers[role], layer.name = layer, f"{kind} {number + 1}" if number else kind
+        layer.metadata[OWN_KEY] = True
         layers.insert(layers.index(self._layers[above]) + 1 if above else len(layers), layer)
         self.select_map()
 
@@ -239,22 +259,24 @@ class Canvas(QObject):
         layers = self._slide_layers()
         newest = [layer for layer in layers if layer is not self._layers.get(_SLIDE)] or layers
         self._slide = None
+        for layer in newest[:-1]:  # several were dropped at once
+            self.workspace.enlist(layer.metadata[SLIDE_KEY])
         self.workspace.show_slide(newest[-1].metadata[SLIDE_KEY] if newest else None)
 
     def _track_view(self) -> None:
-        size = np.array(self.viewer.canvas.size[::-1]).clip(min=1) * self.slide_px_per_screen_px
+        size = np.array(self.viewer.canvas.size[::-1]).clip(min=1) / self.viewer.scene.camera.zoom / self._mpp
         self.workspace.view = (self.to_slide(self.viewer.scene.camera.center), size)
 
-    def _go_to(self, region: Region) -> None:
-        left, top, right, bottom = np.array(region.bounds) * self._mpp
+    def _go_to(self, region: Region, share: float = 0.7) -> None:
+        left, top, right, bottom = np.array(region.bounds) * np.tile(self._mpp, 2)
         height, width = self.viewer.canvas.size
         rows, columns = self.viewer.canvas.grid.shape if self._camera_before_split else (1, 1)
         camera = self.viewer.scene.camera
         camera.center = ((top + bottom) / 2, (left + right) / 2)
-        camera.zoom = 0.7 * min(width / columns / (right - left), height / rows / (bottom - top))
+        camera.zoom = share * min(width / columns / (right - left), height / rows / (bottom - top))
 
 
 def _tissue_layer(slide: Slide, recolour: Recolour | None = None) -> Image:
     """Without the slide in its metadata, so that it is not taken for one that the user opened."""
     data, settings, _ = slide_layer(slide, recolour)
-    return Image(data, **settings | {"metadata": {}})
+    return Image(data, **settings | {"metadata": {OWN_KEY: True}})

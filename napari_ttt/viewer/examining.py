@@ -12,16 +12,16 @@ import numpy as np
 import napari_ttt as ttt
 from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.progress import Step
-from napari_ttt.slides.region import Region
 from napari_ttt.viewer.jobs import Job, sentence_for
-from napari_ttt.viewer.region_result import Attempt, Probe, Recipe, RegionResult, Sweeping
+from napari_ttt.viewer.region_result import Attempt, Probe, Recipe, RegionResult, Request, Sweeping
 from napari_ttt.viewer.state import Analysis
 
 if TYPE_CHECKING:
+    from napari_ttt.context.stability import Stability
+    from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.patches import SlidePatches
     from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.models.model import Model
-    from napari_ttt.shift.survey import Seen
+    from napari_ttt.models.model import Model, Report
 
 # In the order of work. What the open tab shows goes first.
 _PARTS = {
@@ -49,20 +49,17 @@ def missing_parts(analysis: Analysis, result: RegionResult, topic: str = "adapt"
     return [part for part in _PARTS[topic] if not is_done[part] and part not in result.errors]
 
 
-def examine_new_region(
-    job: Job,
-    analysis: Analysis,
-    region: Region,
-    point: Sequence[float],
-    recipe: Recipe,
-    topic: str,
-    found: Callable[..., None],
-) -> None:
-    class_map = analysis.class_map
-    if class_map and class_map.is_complete and region == Region.box(0, 0, analysis.slide.width, analysis.slide.height):
-        before, seen = class_map.as_prediction(analysis.model.classes), class_map.survey.seen()
+def examine_new_region(job: Job, analysis: Analysis, request: Request, topic: str, found: Callable[..., None]) -> None:
+    from napari_ttt.shift.survey import predict_and_survey
+
+    (region, point, recipe), class_map = request, analysis.class_map
+    if class_map and class_map.is_complete and region == analysis.whole_slide:
+        before, seen = (
+            class_map.as_prediction(analysis.model.classes),
+            None if class_map.stored else class_map.survey.seen(),
+        )
     else:
-        before, seen = _survey(job, analysis, analysis.model, analysis.select(region))
+        before, seen = predict_and_survey(analysis.select(region), analysis.model, analysis.runtime, job.progress)
     focus = np.linalg.norm(analysis.grid.centres(before.patches.cells) - point, axis=1).argmin()
     result = RegionResult(region, before, seen, int(focus))
     job.post(found, result)
@@ -89,20 +86,12 @@ def adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
 
     method = configure(recipe.method, recipe.settings)
     region, last = None if method.looks_at_slide else recipe.region, analysis.last_adapted
-    if last and last[0] == (method, region):
+    if last and last[0] == (method, region, recipe.seed):
         return last[1]
     keywords = {**recipe.settings, **analysis.options, "progress": job.progress}
-    adapted = ttt.adapt(analysis.slide, analysis.model, region, recipe.method, **keywords)
-    job.post(setattr, analysis, "last_adapted", ((method, region), adapted))
+    adapted = ttt.adapt(analysis.slide, analysis.model, region, recipe.method, recipe.seed, **keywords)
+    job.post(setattr, analysis, "last_adapted", ((method, region, recipe.seed), adapted))
     return adapted
-
-
-def _survey(job: Job, analysis: Analysis, model: Model, patches: SlidePatches) -> tuple[Prediction, Seen]:
-    from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.shift.survey import classify_and_survey
-
-    probabilities, seen = classify_and_survey(patches, model.network, analysis.runtime, job.progress)
-    return Prediction(patches, model.classes, probabilities), seen
 
 
 def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndarray:
@@ -116,19 +105,33 @@ def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndar
     return load_pixels(shown, torch.device("cpu"), job.progress).permute(0, 2, 3, 1).contiguous().numpy()
 
 
+def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, after: Prediction) -> Attempt:
+    changed = np.random.default_rng(0).permutation(np.flatnonzero(before.labels != after.labels))
+    return Attempt(recipe, report, after, None, None, changed, _thumbnails(job, before.patches, changed))
+
+
 def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe) -> Attempt:
+    from napari_ttt.shift.survey import predict_and_survey
+
     adapted, before = adapted_model(job, analysis, recipe), result.before
     assert adapted.report is not None
-    after, seen = (before, None) if adapted.report.declined else _survey(job, analysis, adapted, before.patches)
-    changed = np.random.default_rng(0).permutation(np.flatnonzero(before.labels != after.labels))
-    thumbnails = _thumbnails(job, before.patches, changed)
-    return Attempt(recipe, adapted.report, after, seen, adapted.network.colour, changed, thumbnails)
+    after, seen = before, None
+    if not adapted.report.declined:
+        after, seen = predict_and_survey(before.patches, adapted, analysis.runtime, job.progress)
+    return replace(attempt_from(job, recipe, adapted.report, before, after), seen=seen, colour=adapted.network.colour)
 
 
 def _measure_shift(job: Job, analysis: Analysis, result: RegionResult) -> None:
     from napari_ttt.shift.measure import compare
+    from napari_ttt.shift.survey import classify_and_survey, sample_of
 
-    job.post(setattr, result, "shift", compare(result.seen, analysis.require_reference(), analysis.model))
+    reference, seen = analysis.require_reference(), result.seen
+    if seen is None:
+        _, seen = classify_and_survey(
+            sample_of(result.before.patches), analysis.model.network, analysis.runtime, job.progress
+        )
+        job.post(setattr, result, "seen", seen)
+    job.post(setattr, result, "shift", compare(seen, reference, analysis.model))
 
 
 def _measure_likelihood(job: Job, analysis: Analysis, result: RegionResult) -> None:
@@ -185,9 +188,13 @@ def _run(job: Job, analysis: Analysis, sweeping: Sweeping, patches: SlidePatches
             job.post(setattr, sweeping, "stability", sweep.stability)
             next_update = start + 0.1 + 20 * (time.monotonic() - start)  # counting takes a twentieth at most
 
-    stability = sweep.run(analysis.runtime, progress).stability
+    job.post(sweeping.finish, *finish_sweep(job, sweep.run(analysis.runtime, progress), patches))
+
+
+def finish_sweep(job: Job, sweep: ContextSweep, patches: SlidePatches) -> tuple[Stability, np.ndarray, np.ndarray]:
+    stability = sweep.stability
     swinging = stability.most_swinging(GALLERY_PATCHES)
-    job.post(sweeping.finish, stability, swinging, _thumbnails(job, patches, swinging))
+    return stability, swinging, _thumbnails(job, patches, swinging)
 
 
 _WORK = {

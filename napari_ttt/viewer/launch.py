@@ -1,10 +1,13 @@
 """Opening a window with the plugin in it."""
 
+from pathlib import Path
+
 import napari
 from qtpy.QtCore import QCoreApplication, Qt
 
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer.plugin import plugin_for
+from napari_ttt.viewer.restoring import open_results
 
 _DOCK_WIDTH = 400
 
@@ -24,8 +27,10 @@ def open_viewer(slide: Slide, model: str, device: str | None = None, precision: 
     return viewer
 
 
-def run_viewer(slide: Slide, model: str, device: str | None, precision: str | None) -> None:
+def run_viewer(slide: Slide, model: str, device: str | None, precision: str | None, results: Path | None) -> None:
     workspace = plugin_for(open_viewer(slide, model, device, precision)).workspace
+    if results:
+        open_results(workspace, results)
     try:
         napari.run()
     finally:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -31,6 +32,7 @@ class Pace(NamedTuple):
 def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
     """Fill in what is left of the class map and, from the same pass, of the shift map."""
     from napari_ttt.inference.engine import engine_for
+    from napari_ttt.inference.reading import require_intact
     from napari_ttt.shift.maps import Novelty
 
     network, class_map, shift_map, novelty = analysis.model.network, analysis.class_map, analysis.shift_map, None
@@ -44,12 +46,17 @@ def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
         job.post(setattr, analysis, "shift_map", shift_map := ValueMap(patches))
     is_reached = is_classified & shift_map.is_reached if shift_map else is_classified
     order, done = partial(_nearest_first, job, pace, patches, is_reached), int(is_reached.sum())
-    for indices, outputs in engine_for(network, analysis.runtime).stream(patches, network.layers, order):
+    engine = engine_for(network, analysis.runtime)
+    job.post(setattr, analysis, "map_runtime", replace(analysis.runtime, precision=engine.precision))
+    for indices, outputs in engine.stream(patches, network.layers, order):
         if not is_classified[indices[0]]:
             job.post(class_map.add, indices, outputs)
         if novelty and shift_map:
             job.post(shift_map.add, indices, novelty(outputs.features))
         job.progress(Step("Mapping", done := done + len(indices), len(patches)))
+    require_intact(done)
+    for each in filter(None, (class_map, shift_map)):
+        job.post(setattr, each, "is_complete", True)
 
 
 def map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
@@ -62,13 +69,14 @@ def map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
     for indices, part in scorer.stream(patches, partial(_nearest_first, job, pace, patches, values.is_reached.copy())):
         job.post(values.add, indices, part)
         job.progress(Step("Mapping the likelihood", done := done + len(indices), len(patches)))
+    job.post(setattr, values, "is_complete", True)
 
 
 def _nearest_first(
     job: Job, pace: Pace, patches: SlidePatches, is_reached: np.ndarray, chunks: list[np.ndarray]
 ) -> Iterator[np.ndarray]:
     """The chunks that are left, always going on from the middle of the current view."""
-    chunks = [chunk for chunk in chunks if not is_reached[chunk[0]]]
+    chunks = [chunk for chunk in chunks if not is_reached[chunk].any()]
     x, y = np.array([patches.grid.centres(patches.cells[chunk]).mean(0) for chunk in chunks]).reshape(-1, 2).T
     for _ in chunks:
         while pace.should_wait():

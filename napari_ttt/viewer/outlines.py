@@ -1,13 +1,15 @@
-"""The lines drawn over the map: the region, the curtain and the clicked patch."""
+"""The lines drawn over the map: the region, the curtain, the clicked patch and annotations."""
 
 import numpy as np
 import shapely
 
+from napari_ttt.slides.annotations.shapes import Annotations
 from napari_ttt.slides.grid import Grid
 from napari_ttt.viewer.scene import Scene, curtain_x
 from napari_ttt.viewer.state import State
 
-ACCENT_COLOUR = "#00ffff"
+ACCENT_COLOUR, ANNOTATION_COLOUR = "#00ffff", "#39ff14"
+_MAX_SHAPES = 2000
 _DASHES = ["#ffffff", "#000000"]  # black and white show on glass and on tissue alike
 _SIMULATED_DASHES = ["#ffea00", "#000000"]
 
@@ -15,17 +17,29 @@ _SIMULATED_DASHES = ["#ffea00", "#000000"]
 def outlines(state: State, scene: Scene, grid: Grid) -> tuple[np.ndarray, list[str]]:
     """Line segments as napari vectors, in slide pixels, and a colour for each."""
     result, lines = state.result, []
-    if region := state.pending_region or (result and result.region):
-        dashed = region.geometry.segmentize(max(grid.stride_px / 2, region.geometry.length / 400))
+    if region := (state.pending and state.pending.region) or (result and result.region):
+        dashed = region.geometry.segmentize(max(grid.stride_px[0] / 2, region.geometry.length / 400))
         pattern = _SIMULATED_DASHES if scene.simulation else _DASHES
         lines += [(ring, pattern) for ring in shapely.get_rings(shapely.get_parts(dashed))]
-    if result and not state.pending_region:
+    if result and not state.pending:
         if scene.has_curtain:
             x, (_, top, _, bottom) = curtain_x(grid, result.region, state.display), result.region.bounds
-            reach = grid.stride_px / 2
+            reach = grid.stride_px[1] / 2
             lines.append((shapely.LineString([(x, top - reach), (x, bottom + reach)]), [ACCENT_COLOUR]))
-        centre = shapely.Point(grid.centres(result.before.patches.cells[[result.focus]])[0])
-        lines.append((centre.buffer(grid.stride_px / 2).envelope.exterior, [ACCENT_COLOUR]))
+        centre = grid.centres(result.before.patches.cells[[result.focus]])[0]
+        cell = shapely.box(*(centre - grid.stride_px / 2), *(centre + grid.stride_px / 2))
+        lines.append((cell.exterior, [ACCENT_COLOUR]))
+    return _as_vectors(lines)
+
+
+def annotation_outlines(annotations: Annotations, grid: Grid) -> np.ndarray:
+    """Of the largest shapes, where there are more than napari draws smoothly."""
+    shapes = np.array([shape.geometry for shape in annotations.shapes], object)
+    simple = shapely.simplify(shapes[np.argsort(-shapely.area(shapes))[:_MAX_SHAPES]], grid.stride_px[0] / 16)
+    return _as_vectors([(ring, [ANNOTATION_COLOUR]) for ring in shapely.get_rings(shapely.get_parts(simple))])[0]
+
+
+def _as_vectors(lines: list[tuple[shapely.Geometry, list[str]]]) -> tuple[np.ndarray, list[str]]:
     vectors, colours = [np.empty((0, 2, 2))], []
     for line, pattern in lines:
         points = shapely.get_coordinates(line)[:, ::-1] - 0.5  # from pixel edges to napari's pixel centres

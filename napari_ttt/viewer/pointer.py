@@ -39,7 +39,7 @@ class Pointer(QObject):
         if analysis := self._workspace.state.analysis:
             self._sketch = self._viewer.add_shapes(
                 name="drawing",
-                scale=[analysis.slide.mpp] * 2,
+                scale=analysis.slide.require_mpp_xy()[::-1],
                 units=("um", "um"),
                 face_color="transparent",
                 edge_color=ACCENT_COLOUR,
@@ -106,7 +106,7 @@ class Pointer(QObject):
         if not (state.analysis and state.result and self._canvas.scene and self._canvas.scene.has_curtain):
             return False
         grid, region = state.analysis.grid, state.result.region
-        is_beside = region.bounds[1] - grid.stride_px <= y <= region.bounds[3] + grid.stride_px
+        is_beside = region.bounds[1] - grid.stride_px[1] <= y <= region.bounds[3] + grid.stride_px[1]
         gap = abs(x - curtain_x(grid, region, state.display))
         return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.slide_px_per_screen_px
 

@@ -59,7 +59,7 @@ class LevelArray:
 @cachetools.cached(cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda tile: tile.nbytes), lock=threading.Lock())
 def _tile(slide: Slide, level: int, x: int, y: int, recolour: Recolour | None) -> np.ndarray:
     size = slide.levels[level]
-    tile = slide.read(x, y, min(_TILE_PX, size.width - x), min(_TILE_PX, size.height - y), level)
+    tile = slide.read_for_viewing(x, y, min(_TILE_PX, size.width - x), min(_TILE_PX, size.height - y), level)
     return recolour(tile) if recolour else tile
 
 

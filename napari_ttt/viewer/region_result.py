@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,7 +13,7 @@ if TYPE_CHECKING:
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.prediction import Prediction
     from napari_ttt.models.colour import ColourMap
-    from napari_ttt.models.model import Report
+    from napari_ttt.models.model import Model, Report
     from napari_ttt.shift.likelihood import Likelihood
     from napari_ttt.shift.measure import Shift
     from napari_ttt.shift.survey import Seen
@@ -29,6 +30,15 @@ class Recipe:
     method: str
     settings: dict[str, Any]
     region: Region | None
+    seed: int = 0
+
+
+class Request(NamedTuple):
+    """A region that the user asked for, and that has no result yet."""
+
+    region: Region
+    point: Sequence[float]
+    recipe: Recipe
 
 
 @dataclass(eq=False)
@@ -38,7 +48,7 @@ class Attempt:
     recipe: Recipe
     report: Report
     after: Prediction
-    seen: Seen | None  # None where it declined
+    seen: Seen | None  # None where it declined, or was read from a file
     colour: ColourMap | None
     changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
     thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
@@ -46,8 +56,14 @@ class Attempt:
 
 
 class Border(NamedTuple):
-    centre: int | None = None
-    fill: str = "black"
+    centre: int
+    fill: str
+
+    @classmethod
+    def of(cls, model: Model, centre: int | None = None, fill: str = "black") -> Border:
+        from napari_ttt.context.border import Borders
+
+        return cls(Borders.of(model.config, centre, fill).centre_px, fill)
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +111,7 @@ class Simulation:
 class RegionResult:
     region: Region
     before: Prediction
-    seen: Seen
+    seen: Seen | None  # None where the map was read from a file
     focus: int  # the clicked patch, as an index into the region's patches
     attempts: list[Attempt] = field(default_factory=list)  # oldest first
     attempt: Attempt | None = None  # the one on show

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_ttt.results.colours import STABILITY_COLOURS, Key, by_label, by_share, class_colours
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
-from napari_ttt.viewer.colours import STABILITY_COLOURS, Key, by_label, by_share, class_colours
 from napari_ttt.viewer.region_result import RegionResult, Simulation, Sweeping
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView, Display, Measure, State
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from napari_ttt.models.colour import ColourMap
 
 Cell = tuple[int, int]
-_SHIFT_RANGE = (0.5, 2)
+_SHIFT_RANGE = (0.5, 3.5)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +76,8 @@ def shown_sizes(display: Display, count: int) -> list[int]:
 def curtain_x(grid: Grid, region: Region, display: Display) -> float:
     """The cell edge nearest to where the curtain was dragged, in level-0 pixels."""
     left, _, right, _ = region.bounds
-    cells = (left + display.curtain * (right - left) - grid.margin_px) / grid.stride_px
-    return round(cells) * grid.stride_px + grid.margin_px
+    cells = (left + display.curtain * (right - left) - grid.margin_px[0]) / grid.stride_px[0]
+    return round(cells) * grid.stride_px[0] + grid.margin_px[0]
 
 
 def readout(scene: Scene, analysis: Analysis, display: Display, x: float, y: float) -> list[str]:

@@ -38,14 +38,23 @@ def choose_reference(workspace: Workspace, source: TissueSource | None, name: st
         job.post(use, analysis, replace(reference, name=name or reference.name), density)
 
     def use(analysis: Analysis, reference: Reference, density: Density | None) -> None:
+        from napari_ttt.shift.maps import require_enough
+
         workspace.jobs.cancel("map", "region")
-        workspace.state.pending_region = None
         workspace.end_simulation()
         analysis.reference, analysis.density, analysis.shift_map = reference, density, None
         for result in analysis.regions:
             result.shift = result.likelihood = None
             result.errors.pop("shift", None)
-        workspace.catch_up()
+        with workspace.action():
+            try:
+                if workspace.state.display.measure is Measure.SHIFT:
+                    require_enough(reference)
+            except Error:
+                workspace.show(measure=None)
+                raise
+            finally:
+                workspace.catch_up()
 
     with workspace.action():
         workspace.jobs.start("reference", "Reading the reference", partial(read, analysis=workspace.require_analysis()))
@@ -68,6 +77,8 @@ def show_measure(workspace: Workspace, measure: Measure) -> None:
 def simulate_shift(workspace: Workspace, name: str, severity: float) -> None:
     with workspace.action():
         analysis, result = workspace.require_analysis(), workspace.require_result()
+        if workspace.state.pending:
+            raise Error("The new region is still being classified: try again in a moment.")
         if len(result.before.patches) > _MAX_SIMULATED_PATCHES:
             raise Error(f"A simulation takes up to {_MAX_SIMULATED_PATCHES:,} patches: select a smaller region.")
         show = partial(setattr, workspace.state, "simulation")
@@ -88,7 +99,7 @@ def _simulated(job: Job, analysis: Analysis, result: RegionResult, name: str, se
     model, runtime, patches = analysis.model, analysis.runtime, result.before.patches
     shifted = LoadedPatches(simulate(load_pixels(patches, runtime.device, job.progress), name, severity))
     probabilities, seen = classify_and_survey(shifted, model.network, runtime, job.progress)
-    seen = replace(seen, independent=result.seen.independent)
+    seen = replace(seen, independent=min(patches.independent_count, len(seen.kinds)))
     return Simulation(
         name,
         severity,

@@ -17,10 +17,7 @@ class _SlideMap:
         self.patches = patches
         self.shape = (patches.grid.rows, patches.grid.columns)
         self.is_reached = np.zeros(len(patches), bool)
-
-    @property
-    def is_complete(self) -> bool:
-        return bool(self.is_reached.all())
+        self.is_complete = False  # then what is not reached lies on damaged tiles
 
     def _reach(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
         self.is_reached[indices] = True
@@ -36,24 +33,51 @@ class ClassMap(_SlideMap):
         self.labels = np.full(self.shape, -1, np.int16)  # -1 is glass, or not reached yet
         self.counts = np.zeros(class_count, int)
         self.survey = Survey(patches)
+        self.stored: Prediction | None = None
+
+    @classmethod
+    def of(cls, stored: Prediction) -> ClassMap:
+        """It has no survey, since features are not stored."""
+        whole = cls(stored.patches, len(stored.classes))
+        whole._paint(np.arange(len(stored.patches)), stored.probabilities)
+        whole.stored, whole.is_complete = stored, True
+        return whole
+
+    @property
+    def missing_count(self) -> int:
+        if self.stored:
+            return len(self.stored.missing_boxes)
+        return len(self.patches) - int(self.counts.sum()) if self.is_complete else 0
 
     def as_prediction(self, classes: list[str]) -> Prediction:
         from napari_ttt.inference.prediction import Prediction
 
-        return Prediction(self.patches, classes, self.probabilities[tuple(self.patches.cells.T)])
+        reached = np.flatnonzero(self.is_reached)
+        values = self.probabilities[tuple(self.patches.cells[reached].T)]
+        return self.stored or Prediction.of_intact(self.patches, classes, reached, values)
 
     def add(self, indices: np.ndarray, outputs: Outputs) -> None:
-        cells = self._reach(indices)
-        self.probabilities[cells] = outputs.probabilities
-        self.labels[cells] = labels = outputs.probabilities.argmax(1)
-        self.counts += np.bincount(labels, minlength=len(self.counts))
+        self._paint(indices, outputs.probabilities)
         self.survey.add(indices, outputs)
+
+    def _paint(self, indices: np.ndarray, probabilities: np.ndarray) -> None:
+        cells = self._reach(indices)
+        self.probabilities[cells] = probabilities
+        self.labels[cells] = labels = probabilities.argmax(1)
+        self.counts += np.bincount(labels, minlength=len(self.counts))
 
 
 class ValueMap(_SlideMap):
     def __init__(self, patches: SlidePatches) -> None:
         super().__init__(patches)
         self.values = np.full(self.shape, np.nan, np.float32)
+
+    @classmethod
+    def of(cls, patches: SlidePatches, values: np.ndarray) -> ValueMap:
+        whole = cls(patches)
+        whole.add(np.arange(len(patches)), values)
+        whole.is_complete = True
+        return whole
 
     @property
     def by_patch(self) -> np.ndarray:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, Literal
 
-from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Simulation, Sweeping
+import numpy as np
+
+from napari_ttt.slides.region import Region
+from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Request, Simulation, Sweeping
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
 if TYPE_CHECKING:
@@ -15,8 +19,8 @@ if TYPE_CHECKING:
     from napari_ttt.models.model import Model
     from napari_ttt.models.pixelcnn import Density
     from napari_ttt.shift.reference import Reference
+    from napari_ttt.slides.annotations.shapes import Annotations
     from napari_ttt.slides.grid import Grid
-    from napari_ttt.slides.region import Region
     from napari_ttt.slides.slide import Slide
 
 ADAPTED: Final = "adapted"
@@ -52,7 +56,7 @@ class ContextView(Enum):
 
 @dataclass(frozen=True)
 class ContextSettings:
-    border: Border = field(default_factory=Border)
+    border: Border
     versus: Model | Literal["adapted"] | None = None
 
 
@@ -68,14 +72,35 @@ class Analysis:
     grid: Grid
     reference: Reference | None  # None where the model has no profile and the user has chosen none
     density: Density | None  # the model's PixelCNN, measured from the reference
+    context: ContextSettings
+    map_runtime: Runtime | None = None  # with fp32, where the model does not bear rounding
     class_map: ClassMap | None = None
     shift_map: ValueMap | None = None
     likelihood_map: ValueMap | None = None
-    context: ContextSettings = field(default_factory=ContextSettings)
     regions: list[RegionResult] = field(default_factory=list)
     selected: RegionResult | None = None
     marks: dict[tuple[int, int], int] = field(default_factory=dict)  # the user's true class, by cell
     last_adapted: tuple[object, Model] | None = None  # with what it was made from
+
+    @classmethod
+    def of(cls, slide: Slide, model: Model, runtime: Runtime, stride: int, tissue_only: bool) -> Analysis:
+        from napari_ttt.inference.patches import grid_for
+        from napari_ttt.shift.reference import profile_reference
+
+        grid, reference = grid_for(slide, model.config, stride), profile_reference(model) if model.profile else None
+        context = ContextSettings(Border.of(model))
+        return cls(slide, model, runtime, stride, tissue_only, grid, reference, model.density, context)
+
+    @property
+    def whole_slide(self) -> Region:
+        return Region.box(0, 0, self.slide.width, self.slide.height)
+
+    @property
+    def missing_note(self) -> str:
+        from napari_ttt.inference.reading import missing_note
+
+        counts = [self.class_map.missing_count] if self.class_map else []
+        return missing_note(max(*counts, len(self.selected.before.missing_boxes) if self.selected else 0, 0))
 
     @property
     def options(self) -> dict[str, Any]:
@@ -90,7 +115,7 @@ class Analysis:
 
     @property
     def cell_mm2(self) -> float:
-        return self.grid.cell_mm2(self.slide.require_mpp())
+        return self.grid.cell_mm2(self.slide.require_mpp_xy())
 
     def select(self, region: Region | None) -> SlidePatches:
         from napari_ttt.inference.patches import select_patches
@@ -134,15 +159,38 @@ class Display:
     recoloured: bool = False  # show the tissue as a colour method hands it to the model
 
 
+@dataclass(eq=False)
+class Labelling:
+    """A slide's annotations, and the class that each of their names stands for."""
+
+    annotations: Annotations
+    _mappings: dict[tuple[str, ...], dict[str, str | None]] = field(default_factory=dict)  # by a model's classes
+    _truths: dict[RegionResult, np.ndarray] = field(default_factory=dict)
+
+    def mapping_for(self, classes: Sequence[str]) -> dict[str, str | None]:
+        return self._mappings.get(tuple(classes), {})
+
+    def match(self, classes: Sequence[str], mapping: dict[str, str | None]) -> None:
+        self._mappings[tuple(classes)] = mapping
+        self._truths.clear()
+
+    def truth_of(self, result: RegionResult) -> np.ndarray:
+        if result not in self._truths:
+            classes = result.before.classes
+            self._truths[result] = self.annotations.labels(result.before.boxes, classes, self.mapping_for(classes))
+        return self._truths[result]
+
+
 @dataclass
 class State:
     slides: list[Slide] = field(default_factory=list)
     slide: Slide | None = None
+    labellings: dict[Slide, Labelling] = field(default_factory=dict)
     models: dict[str, Model] = field(default_factory=dict)  # by bundled name, folder or hub address
     model_source: str | None = None
     runtime: Runtime | None = None
     analysis: Analysis | None = None
-    pending_region: Region | None = None  # outlined at once, while its first result is computed
+    pending: Request | None = None  # outlined at once, while its first result is computed
     simulation: Simulation | None = None  # of the selected region
     click_cells: int = 8
     method: str = "auto"
@@ -158,3 +206,22 @@ class State:
     @property
     def result(self) -> RegionResult | None:
         return self.analysis.selected if self.analysis else None
+
+    @property
+    def labelling(self) -> Labelling | None:
+        return self.labellings.get(self.slide) if self.slide else None
+
+    def truth_of(self, result: RegionResult) -> np.ndarray | None:
+        return self.labelling.truth_of(result) if self.labelling else None
+
+    def name_of(self, slide: Slide) -> str:
+        """With whatever tells it from the other open slides."""
+        namesakes = [each for each in self.slides if each.path.name == slide.path.name and each is not slide]
+        notes = [f"in {slide.path.parent.name or '.'}"] if any(each.path != slide.path for each in namesakes) else []
+        notes += (
+            [f"{slide.mpp} µm/px"]
+            if any(each.path == slide.path and each.mpp != slide.mpp for each in namesakes)
+            else []
+        )
+        notes += ["sRGB"] if slide.icc else []
+        return f"{slide.path.name} ({', '.join(notes)})" if notes else slide.path.name

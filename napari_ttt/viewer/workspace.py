@@ -16,18 +16,21 @@ from qtpy.QtCore import QObject, Signal
 import napari_ttt as ttt
 from napari_ttt.errors import Error
 from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, SAMPLE_SLIDES
+from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide, open_slide
+from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import examining, mapping
-from napari_ttt.viewer.export import export_analysis
 from napari_ttt.viewer.jobs import Job, Jobs
-from napari_ttt.viewer.region_result import Recipe, RegionResult
+from napari_ttt.viewer.region_result import Recipe, RegionResult, Request
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
-from napari_ttt.viewer.state import Analysis, Comparison, Measure, State
+from napari_ttt.viewer.state import Analysis, Comparison, Display, Measure, State
 
 if TYPE_CHECKING:
     from napari_ttt.inference.runtime import Runtime
     from napari_ttt.models.model import Model
+
+
+Ask = Callable[[str, dict[str, Any]], None]
 
 
 class Workspace(QObject):
@@ -44,22 +47,56 @@ class Workspace(QObject):
         self.precision: str | None = None
         self.analyses: list[Analysis] = []  # the most recently shown first
 
-    def open(self, path: str | Path, mpp: float | None = None) -> None:
-        with self.action():
-            self.show_slide(open_slide(path, mpp))
+    def open(self, *paths: str | Path, mpp: float | None = None) -> None:
+        """The last is shown. One that fails says so, and does not stop the others."""
+        slides, problems = [], []
+        for path in paths:
+            try:
+                slides.append(self.enlist(open_slide(path, mpp)))
+            except Error as error:
+                problems.append(str(error))
+        if slides:
+            self.show_slide(slides[-1])
+        if problems:
+            self.fail("\n".join(problems[:3]))
+
+    def listed(self, slide: Slide) -> Slide:
+        """Opening a slide again brings back its results, and a typed µm/px."""
+        copies = (old for old in reversed(self.state.slides) if _is_same_file(old, slide) and old.icc == slide.icc)
+        return next((old for old in copies if slide.mpp in (old.mpp, None)), slide)
+
+    def enlist(self, slide: Slide) -> Slide:
+        slides = self.state.slides
+        if slide not in slides and (slide := self.listed(slide)) not in slides:
+            slides[:] = [*(old for old in slides if old.mpp or not _is_same_file(old, slide)), slide]
+        return slide
 
     def show_slide(self, slide: Slide | None) -> None:
         with self.action():
-            slides = self.state.slides
-            if slide and slide not in slides:  # opening it again brings back its results, and a typed µm/px
-                same = (old for old in reversed(slides) if old.path == slide.path and slide.mpp in (old.mpp, None))
-                slide = next(same, slide)
-            if slide and slide not in slides:
-                slides[:] = [*(old for old in slides if old.mpp or old.path != slide.path), slide]
-            self.state.slide = slide
+            self.state.slide = self.enlist(slide) if slide else None
             if slide and self.state.model is None and "model" not in self.jobs.running:
                 self.choose_model(DEFAULT_MODEL)
             self._switch_analysis()
+
+    def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
+        """Show an analysis that was read from files. It takes over the regions and marks of one that it replaces."""
+        with self.action():
+            state, grid_options = self.state, (restored.stride, restored.tissue_only)
+            if old := self._find_analysis(restored.slide, restored.model, grid_options):
+                self.analyses.remove(old)
+                restored.regions[:0], restored.marks = old.regions, old.marks | restored.marks
+                for result in old.regions:  # they may have been measured from another reference
+                    result.shift = result.likelihood = None
+            self.analyses.insert(0, restored)
+            state.models[model_source], state.model_source, state.runtime = (
+                restored.model,
+                model_source,
+                restored.runtime,
+            )
+            state.slide, state.display = self.enlist(restored.slide), Display(topic=state.display.topic)
+            self._switch_analysis(grid_options)
+            self._examine()
+            state.message = message
 
     @property
     def model_sources(self) -> list[str]:
@@ -68,12 +105,26 @@ class Workspace(QObject):
     def model_name(self, source: str) -> str:
         return self.state.models[source].name if source in self.state.models else source
 
-    def load_model(self, source: str, then: Callable[[Model], None]) -> None:
+    def load_model(
+        self, source: str, then: Callable[[Model], None], facts: dict[str, Any] | None = None, ask: Ask | None = None
+    ) -> None:
+        """With `facts`, even none, it is read afresh. `ask` is given what is wrong with them, and what is known."""
+
         def load(job: Job) -> None:
             import napari_ttt.adaptation.methods  # noqa: F401  (the Adapt dock lists them, and must not wait)
             from napari_ttt.inference.runtime import choose_runtime
+            from napari_ttt.models.foreign.facts import MissingFacts
 
-            job.post(loaded, ttt.load_model(source), choose_runtime(self.device, self.precision))
+            runtime = choose_runtime(self.device, self.precision)
+            try:
+                job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
+            except Error as error:
+                if ask and isinstance(error, MissingFacts):
+                    job.post(ask, f"{str(error).partition(': ')[0]}.", dict(error.known))
+                elif ask and facts:
+                    job.post(ask, str(error), facts)
+                else:
+                    raise
 
         def loaded(model: Model, runtime: Runtime) -> None:
             self.jobs.cancel("model")
@@ -81,19 +132,19 @@ class Workspace(QObject):
             then(model)
 
         with self.action():
-            if self.state.runtime and source in self.state.models:
+            if facts is None and self.state.runtime and source in self.state.models:
                 loaded(self.state.models[source], self.state.runtime)
             else:
                 self.jobs.start("model", "Loading the model", load)
 
-    def choose_model(self, source: str) -> None:
+    def choose_model(self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None) -> None:
         def use(model: Model) -> None:
             with self.action():
                 self.state.model_source = source
                 self.state.display = replace(self.state.display, probability_of=None, measure=None)
                 self._switch_analysis()
 
-        self.load_model(source, use)
+        self.load_model(source, use, facts, ask)
 
     def set_grid(self, stride: int, tissue_only: bool) -> None:
         with self.action():
@@ -105,22 +156,23 @@ class Workspace(QObject):
     def resume(self) -> None:
         """Finish whatever Cancel or a failure left undone."""
         with self.action():
-            if self.state.result:
-                self.state.result.errors.clear()
+            if result := self.require_analysis().selected:
+                result.errors.clear()
             self.catch_up()
 
     def catch_up(self) -> None:
         """Start whatever the settings now call for."""
-        self.start_maps()
-        if self.state.pending_region:
-            self.select(self.state.pending_region)
-        else:
-            self._examine()
+        if analysis := self.state.analysis:
+            self._start_maps(analysis)
+            if self.state.pending:
+                self._request(analysis, self.state.pending)
+            else:
+                self._examine()
 
     def cancel(self) -> None:
         with self.action():
             self.jobs.cancel(*self.jobs.running)
-            self.state.pending_region = None
+            self.state.pending = None
             self.state.message = "Cancelled. Finished results are kept."
 
     def click(self, x: float, y: float) -> None:
@@ -133,16 +185,15 @@ class Workspace(QObject):
 
     def select(self, region: Region, point: Sequence[float] | None = None, recipe: Recipe | None = None) -> None:
         with self.action():
-            analysis = self.require_analysis()
             point = point or region.geometry.centroid.coords[0]
-            self.end_simulation()
-            self.state.pending_region, topic = region, self.state.display.topic
-            recipe, found = recipe or self._recipe(region), partial(self._region_found, analysis)
-            self.jobs.start(
-                "region",
-                "Classifying",
-                lambda job: examining.examine_new_region(job, analysis, region, point, recipe, topic, found),
-            )
+            self._request(self.require_analysis(), Request(region, point, recipe or self._recipe(region)))
+
+    def _request(self, analysis: Analysis, request: Request) -> None:
+        self.end_simulation()
+        self.state.pending, topic, found = request, self.state.display.topic, partial(self._region_found, analysis)
+        self.jobs.start(
+            "region", "Classifying", lambda job: examining.examine_new_region(job, analysis, request, topic, found)
+        )
 
     def select_all(self, recipe: Recipe | None = None) -> None:
         """With a recipe from a smaller region, this applies that adaptation to the whole slide."""
@@ -154,7 +205,7 @@ class Workspace(QObject):
         with self.action():
             self.jobs.cancel("region", "probe")
             self.end_simulation()
-            self.state.pending_region = None
+            self.state.pending = None
             self.require_analysis().selected = result
             self._examine()
             if result:
@@ -163,8 +214,8 @@ class Workspace(QObject):
     def redo(self, part: str) -> None:
         """Run one part again for the selected region, with the current settings."""
         with self.action():
-            if self.state.pending_region:  # the user means the region just clicked, not the one before
-                self.select(self.state.pending_region)
+            if self.state.pending:  # the user means the region just clicked, not the one before
+                self.select(*self.state.pending[:2])
                 return
             result = self.require_result()
             result.errors.pop(part, None)
@@ -179,8 +230,8 @@ class Workspace(QObject):
     def visit(self, index: int) -> None:
         """Bring one of the selected region's patches to the middle of the view."""
         if self.state.analysis and (result := self.state.result):
-            x, y, side, _ = result.before.boxes[index]
-            self.region_recalled.emit(Region.box(x - side / 2, y - side / 2, 2 * side, 2 * side))
+            x, y, width, height = result.before.boxes[index]
+            self.region_recalled.emit(Region.box(x - width / 2, y - height / 2, 2 * width, 2 * height))
             self._focus(self.state.analysis, result, index)
 
     def _focus(self, analysis: Analysis, result: RegionResult, index: int) -> None:
@@ -197,10 +248,6 @@ class Workspace(QObject):
     def flip(self) -> None:
         is_adapted = self.state.display.comparison is Comparison.ADAPTED
         self.show(comparison=Comparison.UNADAPTED if is_adapted else Comparison.ADAPTED, topic="adapt", measure=None)
-
-    def export(self, folder: Path) -> None:
-        with self.action():
-            self.state.message = f"Saved to {export_analysis(self.require_analysis(), folder)}"
 
     def save_model(self, recipe: Recipe, folder: Path) -> None:
         def save(job: Job, analysis: Analysis) -> None:
@@ -237,7 +284,7 @@ class Workspace(QObject):
             self.changed.emit()
 
     def _job_failed(self, message: str) -> None:
-        self.state.pending_region = None
+        self.state.pending = None
         self.fail(message)
 
     def _switch_analysis(self, grid_options: tuple[int, bool] | None = None) -> None:
@@ -246,30 +293,25 @@ class Workspace(QObject):
         self.end_simulation()
         if state.analysis:
             state.analysis.last_adapted = None
-        state.analysis = state.pending_region = None
+        state.analysis = state.pending = None
         slide, model = state.slide, state.model
         if slide:
             slide.require_mpp()
         if not (slide and model and state.runtime):
             return
-        from napari_ttt.inference.patches import grid_for
-        from napari_ttt.shift.reference import profile_reference
-
-        for analysis in self.analyses:
-            is_same_grid = grid_options in (None, (analysis.stride, analysis.tissue_only))
-            if analysis.slide is slide and analysis.model is model and is_same_grid:
-                self.analyses.remove(analysis)
-                break
+        if analysis := self._find_analysis(slide, model, grid_options):
+            self.analyses.remove(analysis)
         else:
-            stride, tissue_only = grid_options or (_default_stride(slide, model), True)
-            grid = grid_for(slide, model.config, stride)
-            reference = profile_reference(model) if model.profile else None
-            analysis = Analysis(slide, model, state.runtime, stride, tissue_only, grid, reference, model.density)
+            analysis = Analysis.of(slide, model, state.runtime, *grid_options or (_default_stride(slide, model), True))
         self.analyses.insert(0, analysis)
         state.analysis = analysis
-        if state.display.measure is Measure.SHIFT and analysis.reference is None:
+        if state.display.measure is Measure.SHIFT and not (analysis.reference and analysis.reference.can_map):
             state.display = replace(state.display, measure=None)
         self._start_maps(analysis)
+
+    def _find_analysis(self, slide: Slide, model: Model, grid_options: tuple[int, bool] | None) -> Analysis | None:
+        own = (each for each in self.analyses if each.slide is slide and each.model is model)
+        return next((each for each in own if grid_options in (None, (each.stride, each.tissue_only))), None)
 
     def start_maps(self) -> None:
         self._start_maps(self.require_analysis())
@@ -298,16 +340,17 @@ class Workspace(QObject):
         return "region" in self.jobs.running or "what-if" in self.jobs.running
 
     def _region_found(self, analysis: Analysis, result: RegionResult) -> None:
+        self.end_simulation()
         analysis.regions.append(result)
-        analysis.selected, self.state.pending_region = result, None
+        analysis.selected, self.state.pending = result, None
         self.state.display = replace(self.state.display, curtain=0.5)
 
     def _examine(self, *asked: str) -> None:
-        analysis, result = self.require_analysis(), self.state.result
-        if result is None:
+        analysis, result = self.state.analysis, self.state.result
+        if analysis is None or result is None:
             return
         if parts := list(dict.fromkeys([*asked, *examining.missing_parts(analysis, result, self.state.display.topic)])):
-            self.state.pending_region, recipe = None, self._recipe(result.region)
+            self.state.pending, recipe = None, self._recipe(result.region)
             self.jobs.start("region", "Starting", lambda job: examining.examine(job, analysis, result, parts, recipe))
 
     def _recipe(self, region: Region) -> Recipe:
@@ -331,6 +374,10 @@ class Workspace(QObject):
             self._switch_analysis()  # it failed before, so this raises the reason
         assert state.analysis is not None
         return state.analysis
+
+
+def _is_same_file(first: Slide, second: Slide) -> bool:
+    return first.path == second.path and first.fingerprint == second.fingerprint
 
 
 def _default_stride(slide: Slide, model: Model) -> int:

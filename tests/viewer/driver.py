@@ -27,7 +27,7 @@ class Driver:
     def on_screen(self, x, y, pane=0.5):
         """Where a level-0 point is drawn. `pane` is the middle of its pane, as a share of the canvas's width."""
         camera = self.viewer.scene.camera
-        world = (np.array([x, y]) - 0.5) * (self.state.slide.mpp or 1)
+        world = (np.array([x, y]) - 0.5) * (self.state.slide.mpp_xy or 1)
         middle = (self.canvas.width() * pane, self.canvas.height() / 2)
         return (world - camera.center[:0:-1]) * camera.zoom + middle
 

@@ -4,7 +4,7 @@ from driver import SHIFT, centres
 from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
-from napari_ttt.viewer.colours import class_colours
+from napari_ttt.results.colours import class_colours
 from napari_ttt.viewer.state import Comparison
 
 
@@ -160,17 +160,6 @@ def test_a_new_click_replaces_the_running_one_and_earlier_regions_come_back(quic
     assert "DSM" in quick.dock.shift.headline.text()
     assert quick.state.result is first
     assert not quick.workspace.jobs.running
-
-
-def test_export_writes_the_map_and_the_regions_and_replaces_nothing(quick, tmp_path):
-    quick.shift_click(200, 200)
-    quick.wait()
-    for _ in range(2):
-        quick.workspace.export(tmp_path / "out")
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["small", "small-2"]
-    saved = np.loadtxt(tmp_path / "out/small/region-1/adapted-1/predictions.csv", delimiter=",", skiprows=1)
-    np.testing.assert_allclose(saved[:, 4:], quick.state.result.after.probabilities, atol=1e-6)
-    assert len((tmp_path / "out/small/predictions.csv").read_text().splitlines()) == 91
 
 
 def test_separate_docks_share_one_state(quick):

@@ -48,12 +48,12 @@ def test_an_unknown_scale_is_asked_for_and_then_used(quick, tmp_path, nest):
     quick.wait()
     assert "does not record a plausible µm/px" in quick.message
     assert [layer.name for layer in quick.viewer.layers] == ["bare"]
-    quick.qtbot.keyClicks(quick.dock.slide.mpp, "0,485")
-    quick.qtbot.keyClick(quick.dock.slide.mpp, Qt.Key.Key_Return)
+    quick.qtbot.keyClicks(quick.dock.slide.slide_row.mpp, "0,485")
+    quick.qtbot.keyClick(quick.dock.slide.slide_row.mpp, Qt.Key.Key_Return)
     quick.wait()
     assert quick.viewer.layers["bare"].scale.tolist() == [0.485, 0.485]
     assert quick.state.analysis.class_map.is_complete
-    assert quick.state.analysis.grid.patch_px == 192
+    assert quick.state.analysis.grid.patch_px[0] == 192
 
 
 def test_running_out_of_memory_spares_the_other_docks(quick, monkeypatch):
@@ -98,7 +98,7 @@ def test_results_stay_with_their_slide_and_survive_deleted_layers(quick, nest):
     quick.viewer.layers.clear()
     quick.wait()
     assert (quick.state.slide, len(quick.viewer.layers)) == (None, 0)
-    quick.choose(quick.dock.slide.slides, "small.tiff")
+    quick.choose(quick.dock.slide.slide_row.slides, "small.tiff")
     assert quick.state.result is result
     quick.viewer.layers.remove("map")
     quick.workspace.changed.emit()

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import napari_ttt as ttt
-from napari_ttt.slides.jpeg_tiles import JpegTiles
+from napari_ttt.slides.readers.jpeg_tiles import JpegTiles
 from napari_ttt.viewer.pyramid import LevelArray
 from napari_ttt.viewer.reader import get_reader
 

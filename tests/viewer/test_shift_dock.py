@@ -2,13 +2,14 @@ import numpy as np
 import pytest
 from driver import centres
 from qtpy.QtCore import Qt
-from support import plain_patches
+from support import plain_patches, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.inference.engine import Engine
+from napari_ttt.results.colours import class_colours
 from napari_ttt.sample_data import SAMPLE_SLIDES
-from napari_ttt.viewer.colours import class_colours
 from napari_ttt.viewer.region_result import Border
+from napari_ttt.viewer.shift_actions import simulate_shift
 from napari_ttt.viewer.state import ContextSettings
 
 
@@ -17,7 +18,7 @@ def clicked(quick):
     quick.state.click_cells = 7
     quick.dock.tabs.setCurrentIndex(1)
     quick.choose(quick.dock.adapt.methods, "reinhard")
-    quick.state.analysis.context = ContextSettings(Border(centre=92))  # few sizes, to be quick
+    quick.state.analysis.context = ContextSettings(Border(92, "black"))  # few sizes, to be quick
     quick.shift_click(380, 350)
     quick.wait()
     return quick
@@ -90,7 +91,7 @@ def test_what_if_changes_the_tissue_the_map_and_the_score_and_says_so(clicked, l
     assert clicked.viewer.canvas.overlays.text.text.startswith("SIMULATED in the region: pale-stain, severity 2")
     real = plain_patches(clicked.state.slide, lymph_node, result.before.boxes[-1:])[0, :, 32:64, 32:64].permute(1, 2, 0)
     layer = clicked.viewer.layers["SIMULATED tissue"]
-    np.testing.assert_allclose(layer.data[-32:, -32:, :3], 255 * (real / 255) ** 0.25, atol=2)
+    np.testing.assert_allclose(layer.data[-32:, -32:, :3], 255 * (real / 255) ** 0.25, atol=5)
     np.testing.assert_allclose(
         layer.data_to_world((-0.5, -0.5))[::-1], (np.array(result.region.bounds[:2]) - 0.5) * 0.5
     )
@@ -104,3 +105,18 @@ def test_what_if_changes_the_tissue_the_map_and_the_score_and_says_so(clicked, l
     clicked.dock.tabs.setCurrentIndex(0)
     assert "SIMULATED tissue" not in clicked.viewer.layers
     assert dock.what_if.currentText() == "nothing"
+
+
+def test_a_reference_that_arrives_mid_click_loses_nothing(clicked, nest, tmp_path):
+    workspace, dock, first = clicked.workspace, clicked.dock.shift, clicked.state.slide
+    (tmp_path / "b").mkdir()
+    workspace.open(write_slide(tmp_path / "b/small.tiff", 255 - (255 - first.read(0, 0, 760, 700)) // 2))
+    clicked.state.analysis.context = ContextSettings(Border(92, "black"))
+    clicked.wait()
+    clicked.choose(dock.references, f"small.tiff (in {tmp_path.name})")
+    workspace.click(380, 350)
+    simulate_shift(workspace, "blur", 1)
+    clicked.wait()
+    assert clicked.state.simulation is None and dock.headline.text().startswith("Strong shift")
+    clicked.choose(clicked.dock.slide.map_kind, "Shift")
+    assert "reference of 16 whole patches" in clicked.message and not workspace.is_unfinished

@@ -5,6 +5,7 @@ from pathlib import Path
 from magicgui.widgets import Container
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QPushButton
 
+from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
@@ -25,6 +26,8 @@ class AdaptDock(Dock):
         self.headline, self.detail = sentence(bold=True), sentence()
         self.column.addWidget(self.headline)
         self.column.addWidget(self.detail)
+        self.score = sentence()
+        self.column.addWidget(self.score)
         self.comparisons = {each: QPushButton(each.value, checkable=True, toolTip=tip) for each, tip in _TIPS.items()}
         self._group = QButtonGroup(self)
         for comparison, widget in self.comparisons.items():
@@ -61,12 +64,18 @@ class AdaptDock(Dock):
             self.headline.setText(verdict + changes)
             self.detail.setText(f"{result.report.method}: {result.report.summary}")
         elif result and result.was_adapted and "adapt" not in result.errors:
-            self.headline.setText("Undone.")
+            self.headline.setText("Not adapted.")
             self.detail.setText("")
         else:
             self.headline.setText(self.placeholder("adapt", "to adapt the model to that tissue"))
             self.detail.setText("")
         self.detail.setVisible(bool(self.detail.text()))
+        truth = self.state.truth_of(result) if result else None
+        self.score.setVisible(truth is not None)
+        if result and truth is not None:
+            self.score.setText(
+                describe_accuracy(truth, *(each.labels for each in (result.before, result.after) if each))
+            )
         in_effect = self.scene.comparison if self.scene else None
         self._group.setExclusive(in_effect is not None)
         for comparison, widget in self.comparisons.items():
@@ -106,7 +115,7 @@ class AdaptDock(Dock):
     def _choose_method(self, index: int) -> None:
         if self.methods.itemText(index) != self.state.method:
             self.state.method, self.state.method_settings = self.methods.itemText(index), {}
-            if self.state.result or self.state.pending_region:
+            if self.state.result or self.state.pending:
                 self.workspace.redo("adapt")
             else:
                 self.workspace.changed.emit()

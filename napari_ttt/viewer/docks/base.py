@@ -7,7 +7,7 @@ from typing import Any
 
 import napari
 from qtpy.QtCore import Qt
-from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QPushButton, QSizePolicy, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QMenu, QPushButton, QSizePolicy, QVBoxLayout, QWidget
 
 from napari_ttt.viewer.docks.status import StatusLine
 from napari_ttt.viewer.plugin import plugin_for
@@ -55,8 +55,8 @@ class Dock(QWidget):
         return "Working…" if "region" in self.workspace.jobs.running else "Not computed yet."
 
 
-def row(*items: QWidget | str, stretch: QWidget | None = None) -> QWidget:
-    widget = QWidget()
+def row(*items: QWidget | str, stretch: QWidget | None = None, within: QWidget | None = None) -> QWidget:
+    widget = within or QWidget()
     widget.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
     layout = QHBoxLayout(widget)
     layout.setContentsMargins(0, 0, 0, 0)
@@ -100,6 +100,12 @@ def button(text: str, tip: str, action: Any) -> QPushButton:
     return widget
 
 
+def menu_button(text: str, tip: str, menu: QMenu | None = None) -> tuple[QPushButton, QMenu]:
+    widget = QPushButton(text, toolTip=tip)
+    widget.setMenu(menu := menu or QMenu(widget))
+    return widget, menu
+
+
 def chooser(tip: str, action: Any) -> QComboBox:
     """A drop-down that reports only the user's choices, and that long names cannot widen."""
     widget = QComboBox(toolTip=tip, minimumContentsLength=6)
@@ -112,9 +118,14 @@ def set_choices(widget: QComboBox, names: Sequence[str], current: int) -> None:
     if [widget.itemText(index) for index in range(widget.count())] != list(names):
         widget.clear()
         widget.addItems(names)
+        widget.view().setMinimumWidth(min(600, widget.view().sizeHintForColumn(0) + 30))
     if not widget.view().isVisible():  # a redraw must not move the highlight of an open list
         widget.setCurrentIndex(current)
 
 
 def as_tooltip(text: str) -> str:
     return f"<p>{html.escape(text)}</p>"
+
+
+def as_menu_text(text: str) -> str:
+    return " ".join(text.split()).replace("&", "&&")

@@ -19,7 +19,7 @@ _FRAME_MS = 150
 
 class ContextDock(Dock):
     def build(self) -> None:
-        self.headline, self.size_label = sentence(bold=True), sentence()
+        self.headline, self.problem, self.size_label = sentence(bold=True), sentence(), sentence()
         self.size_label.setWordWrap(False)
         self.size_label.setMinimumWidth(self.fontMetrics().horizontalAdvance("00 px, 00 µm_"))
         self.run = button("Sweep the region", "Classify each patch at every context size", self._sweep)
@@ -32,6 +32,7 @@ class ContextDock(Dock):
         self.centre = QSpinBox(
             minimum=1, keyboardTracking=False, suffix=" px", toolTip="The middle that is always kept"
         )
+        self.centre.setSingleStep(2)
         self.centre.valueChanged.connect(self._set_border)
         self.fills = chooser("Black is itself unfamiliar to a model; the others are controls", self._set_border)
         self.versus = chooser("A second model, on the same plots", self._choose_versus)
@@ -53,7 +54,7 @@ class ContextDock(Dock):
         self.slider_row.layout().setStretchFactor(self.sliders, 1)
         self.slider_row.setToolTip(tip)
         self.findings = ContextFindings(self.plugin.canvas.viewer, self.workspace)
-        for widget in (self.headline, self.run, self.view_row, *self.settings_rows, self.slider_row):
+        for widget in (self.headline, self.problem, self.run, self.view_row, *self.settings_rows, self.slider_row):
             self.column.addWidget(widget)
         self.column.addWidget(self.findings, stretch=100)
         self.column.addStretch(1)
@@ -74,6 +75,8 @@ class ContextDock(Dock):
         if not (sweepings and self.state.display.topic == "context" and self.views.currentIndex() == 0):
             self.play.setChecked(False)
         self.findings.refresh()
+        self.problem.setText((result.errors.get("versus") or result.errors.get("probe", "")) if result else "")
+        self.problem.setVisible(bool(self.problem.text()))
         if analysis and result:
             self._show_settings(analysis)
         if not (result and sweepings and (stability := sweepings[0].stability)) or "context" in result.errors:
@@ -94,13 +97,13 @@ class ContextDock(Dock):
         self.size_label.setText(f"{', '.join(map(str, sweep.context_px[sizes]))} px{micrometres}")
 
     def _show_settings(self, analysis: Analysis) -> None:
-        from napari_ttt.context.border import FILLS, Borders
+        from napari_ttt.context.border import FILLS
 
         settings, config = analysis.context, analysis.model.config
         if not self.centre.hasFocus():
             with silenced(self.centre):
                 self.centre.setMaximum(config.patch_size_pixels - 2)
-                self.centre.setValue(Borders.of(config, settings.border.centre).centre_px)
+                self.centre.setValue(settings.border.centre)
         set_choices(self.fills, FILLS, FILLS.index(settings.border.fill))
         sources = self._rival_sources()
         rivals = [None, ADAPTED, *(self.state.models.get(source, source) for source in sources)]
@@ -117,7 +120,8 @@ class ContextDock(Dock):
             self.workspace.load_model(self._rival_sources()[index - 2], lambda model: self._change(versus=model))
 
     def _set_border(self) -> None:
-        self._change(border=Border(self.centre.value(), self.fills.currentText()))
+        if model := self.state.model:
+            self._change(border=Border.of(model, self.centre.value(), self.fills.currentText()))
 
     def _change(self, **settings: object) -> None:
         with self.workspace.action():

@@ -10,9 +10,10 @@ import pyqtgraph
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QTabWidget
 
-from napari_ttt.viewer.colours import class_colours
+from napari_ttt.evaluation.chart import Chart
+from napari_ttt.results.colours import class_colours
 from napari_ttt.viewer.docks.base import chooser, sentence, set_choices, silenced, stack
-from napari_ttt.viewer.docks.plot import LINE_COLOURS, Plot
+from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
 from napari_ttt.viewer.examining import THUMBNAIL_PX
 from napari_ttt.viewer.region_result import Probe, RegionResult, Sweeping
@@ -22,7 +23,6 @@ from napari_ttt.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
     from napari_ttt.context.sweep import ContextSweep
-    from napari_ttt.evaluation.context_charts import Chart
 
 _FRAME_PX, _FRAMES = 46, 7
 _MAX_CURVES = 3
@@ -147,23 +147,20 @@ class ContextFindings(QTabWidget):
         from napari_ttt.evaluation.context_charts import context_charts
 
         counted = [each.stability for each in sweepings if each.stability]
-        if self._is_new("charts", counted):
+        truth = self._state.truth_of(result)
+        if self._is_new("charts", (*counted, None if truth is None else truth.tobytes())):
             self._drawn.pop("chart", None)
             sweeps = sweepings[0].sweep.beside(sweepings[1].sweep if len(counted) > 1 else None) if counted else {}
-            self._charts = context_charts(sweeps, [None] * len(sweeps))
+            self._charts = context_charts(sweeps, truth)
             shares = ", ".join(
                 f"{name} {each.consistent_share:.0%}" for name, each in zip(sweeps, counted, strict=True)
             )
             both = f" {counted[0].swinging_in_both(counted[1]):,} swing in both." if len(counted) > 1 else ""
-            self.shares.setText(result.errors.get("versus") or (f"Consistent: {shares}.{both}" if counted else ""))
+            self.shares.setText(f"Consistent: {shares}.{both}" if counted else "")
             titles = list(self._charts)
             set_choices(self.charts, titles, max(0, min(self.charts.currentIndex(), len(titles) - 1)))
         if self._is_new("chart", self.charts.currentText()):
-            self.chart.reset("", "")
-            if chart := self._charts.get(self.charts.currentText()):
-                self.chart.reset(chart.x_label, chart.y_label, is_reversed=chart.x_label.startswith("Context"))
-                for (name, line), colour in zip(chart.lines.items(), LINE_COLOURS, strict=False):
-                    self.chart.add_curve(name, *line, pen={"color": colour, "width": 2}, connect="finite")
+            self.chart.show_chart(self._charts.get(self.charts.currentText(), Chart("", "")))
 
     def _show_frame(self) -> None:
         if (row := self.filmstrip.chosen_row) is not None:

@@ -5,9 +5,10 @@ import numpy as np
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget
 
 from napari_ttt.evaluation.marks import MarkedGain
+from napari_ttt.results.colours import LINE_COLOURS
 from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
 from napari_ttt.viewer.docks.gallery import Gallery, measured_gain
-from napari_ttt.viewer.docks.plot import BLUE, Plot
+from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.docks.table import Table
 from napari_ttt.viewer.region_result import Attempt, RegionResult
 from napari_ttt.viewer.state import Analysis
@@ -100,7 +101,9 @@ class Findings(QTabWidget):
             self.setCurrentIndex(0)
         self._plotted = losses
         self.plot.reset("Step", "Loss")
-        self.plot.add_curve(None, np.array(losses), pen={"color": BLUE, "width": 2}, symbol="o", symbolSize=4)
+        self.plot.add_curve(
+            None, np.array(losses), pen={"color": LINE_COLOURS[0], "width": 2}, symbol="o", symbolSize=4
+        )
         steps = range(0, len(losses), max(1, len(losses) // 6))
         self.plot.getAxis("bottom").setTicks([[(step, str(step)) for step in steps]])
 

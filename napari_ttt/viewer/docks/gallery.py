@@ -8,7 +8,8 @@ from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QMenu
 
 from napari_ttt.evaluation.marks import MarkedGain, marked_gain
-from napari_ttt.viewer.colours import class_colours
+from napari_ttt.results.colours import class_colours
+from napari_ttt.viewer.docks.base import as_menu_text
 from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
 from napari_ttt.viewer.examining import THUMBNAIL_PX
 from napari_ttt.viewer.region_result import Attempt, RegionResult
@@ -58,7 +59,7 @@ class Gallery(Thumbnails):
         if self._state.analysis and self.itemAt(event.pos()):
             menu = QMenu(self)
             for label, name in enumerate(self._state.analysis.model.classes):
-                menu.addAction(f"{label + 1}: {name.replace('&', '&&')}", lambda label=label: self._mark(label))
+                menu.addAction(as_menu_text(f"{label + 1}: {name}"), lambda label=label: self._mark(label))
             menu.addAction("0: no mark", lambda: self._mark(None))
             menu.popup(event.globalPos())
 

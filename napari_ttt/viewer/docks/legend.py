@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 
-from napari_ttt.viewer.colours import Key, class_colours
+from napari_ttt.results.colours import Key, class_colours
 from napari_ttt.viewer.docks.table import Table
 from napari_ttt.viewer.scene import Scene
 from napari_ttt.viewer.state import Analysis
@@ -20,7 +20,7 @@ class Legend(Table):
         self.setVisible(analysis is not None)
         if analysis is None or scene is None:
             return
-        key = scene.key or _class_key(analysis, scene)
+        key = key_for(analysis, scene)
         self.fill(key.header, key.rows)
         self.verticalHeader().setVisible(scene.key is None)  # its numbers are the gallery's keys
         for index, colour in enumerate(key.colours):
@@ -30,7 +30,9 @@ class Legend(Table):
         self.setFixedHeight((rows + 1) * self.line_px + 2 * self.frameWidth() + 2)
 
 
-def _class_key(analysis: Analysis, scene: Scene) -> Key:
+def key_for(analysis: Analysis, scene: Scene) -> Key:
+    if scene.key:
+        return scene.key
     classes, result, class_map = analysis.model.classes, analysis.selected, analysis.class_map
     areas: dict[str, np.ndarray | None] = {}
     baseline = analysis.baseline.partition(" (")[0]

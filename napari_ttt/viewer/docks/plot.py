@@ -8,7 +8,8 @@ from napari.utils.theme import get_theme
 from qtpy.QtCore import QSize
 from qtpy.QtWidgets import QSizePolicy
 
-BLUE, ORANGE, GREEN, _ = LINE_COLOURS = ("#3d9be0", "#e69f00", "#00b584", "#d55e00")
+from napari_ttt.evaluation.chart import Chart
+from napari_ttt.results.colours import line_colours
 
 
 class Plot(pyqtgraph.PlotWidget):
@@ -40,6 +41,16 @@ class Plot(pyqtgraph.PlotWidget):
         self.plotItem.enableAutoRange()
         self._labels = {"bottom": x_label, "left": y_label}
         self._apply_theme()
+
+    def show_chart(self, chart: Chart) -> None:
+        self.reset(chart.x_label, chart.y_label, is_reversed=chart.is_reversed)
+        for (name, (x, y)), colour in zip(chart.lines.items(), line_colours(chart.lines), strict=False):
+            if len(x) > len(y):
+                self.add_curve(name, x, y, stepMode="center", fillLevel=0, pen=colour, brush=f"{colour}60")
+            else:
+                self.add_curve(name, x, y, pen={"color": colour, "width": 2}, connect="finite")
+        if chart.ticks:
+            self.getAxis("bottom").setTicks([list(enumerate(chart.ticks))])
 
     def add_curve(self, name: str | None, *data: object, **style: object) -> None:
         curve = self.plotItem.plot(*data, antialias=True, **style)

@@ -1,17 +1,20 @@
 """The Shift dock: how far the region is from the model's training data, or from other tissue."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
+from typing import TYPE_CHECKING
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QSlider, QSpinBox
 
+from napari_ttt.evaluation.shift_charts import SHIFT_CHARTS, Evidence, Variant
 from napari_ttt.viewer import shift_actions
 from napari_ttt.viewer.docks.base import Dock, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.plot import Plot
-from napari_ttt.viewer.docks.shift_plots import PLOTS, Evidence
 from napari_ttt.viewer.region_result import RegionResult
+
+if TYPE_CHECKING:
+    from napari_ttt.inference.collection import TissueSource
 
 _REAL = "nothing"
 _STEPS_A_SEVERITY = 10
@@ -23,7 +26,7 @@ class ShiftDock(Dock):
         self.references = chooser("What the region is compared with", self._choose_reference)
         self.layers = chooser("The layer at which the DSM is taken", lambda _: self.refresh())
         self.plots = chooser("What to plot", lambda _: self.refresh())
-        self.plots.addItems(PLOTS)
+        self.plots.addItems(SHIFT_CHARTS)
         self.plots.setMinimumContentsLength(15)
         self.rank = QSpinBox(
             minimum=1, prefix="no. ", maximumWidth=105, toolTip="Step through the filters, most shifted first"
@@ -74,12 +77,19 @@ class ShiftDock(Dock):
         shift, plot_name = result.shift.at(layer), self.plots.currentText()
         self.rank.setMaximum(len(shift.distances))
         self.rank.setVisible(self.plots.currentIndex() == 0)
-        likelihood = result.likelihood or self._why_no_likelihood()
-        shown = (result.shift, layer, plot_name, self.rank.value(), likelihood, result.attempt, simulation)
+        shown = (
+            result.shift,
+            layer,
+            plot_name,
+            self.rank.value(),
+            result.likelihood,
+            result.attempt,
+            simulation,
+            *result.errors,
+        )
         if self._plotted == shown:
             return
-        self._plotted = shown
-        evidence = Evidence(shift, likelihood, self.rank.value())
+        self._plotted, variant = shown, None
         if simulation and simulation.shift:
             simulated = simulation.shift.at(layer)
             changed = int((simulation.prediction.labels != result.before.labels).sum())
@@ -87,13 +97,15 @@ class ShiftDock(Dock):
             self.detail.setText(
                 f"{changed:,} of {len(result.before.patches):,} patches change class. Real: {shift.summary}"
             )
-            others = {"other_ratio": simulated.ratio, "other_likelihood": simulation.likelihood}
-            evidence = replace(evidence, other_name="Simulated", other=simulated.seen, **others)  # type: ignore[arg-type]
+            variant = Variant("Simulated", simulated.seen, simulated.ratio, simulation.likelihood)
         else:
             self.headline.setText(shift.summary)
             self.detail.setText(shift.explanation)
-            evidence = replace(evidence, other_name="Adapted", other=result.attempt.seen if result.attempt else None)
-        self.reading.setText(PLOTS[plot_name](self.plot, evidence))
+            if result.attempt and result.attempt.seen:
+                variant = Variant("Adapted", result.attempt.seen)
+        chart = SHIFT_CHARTS[plot_name](Evidence(shift, result.likelihood, variant, self.rank.value()))
+        self.plot.show_chart(chart)
+        self.reading.setText(chart.note or self._why_no_likelihood())
 
     def _why_no_likelihood(self) -> str:
         if self.state.model and self.state.model.density is None:
@@ -107,12 +119,17 @@ class ShiftDock(Dock):
         from napari_ttt.shift.reference import PROFILE_NAME
 
         choices = {PROFILE_NAME: partial(choose, None)} if analysis.model.profile else {}
-        for slide in self.state.slides:
-            choices[slide.path.name] = partial(choose, slide)
-        for other in (each for each in self.workspace.analyses if each.model is analysis.model):
-            for number, result in enumerate(other.regions, 1):
-                name = f"region {number} of {other.slide.path.name}"
-                choices.setdefault(name, partial(choose, (other.slide, result.region), name))
+        named: list[tuple[str, TissueSource]] = [(self.state.name_of(slide), slide) for slide in self.state.slides]
+        for other in sorted(self.workspace.analyses, key=id):
+            grid = "" if other.stride == analysis.stride else f", stride {other.stride}"
+            for number, result in enumerate(other.regions if other.model is analysis.model else [], 1):
+                named.append(
+                    (f"region {number} of {self.state.name_of(other.slide)}{grid}", (other.slide, result.region))
+                )
+        for name, source in named:
+            while name in choices:
+                name += " (another)"
+            choices[name] = partial(choose, source, name)
         return {
             **choices,
             "another slide…": lambda: (path := QFileDialog.getOpenFileName(self, "A slide")[0]) and choose(path),

@@ -54,7 +54,8 @@ class StatusLine(QWidget):
         self._show(text, done / max(total, 1))
 
     def _show(self, text: str, share: float) -> None:
-        runtime = self._workspace.state.runtime
+        state = self._workspace.state
+        runtime = (state.analysis and state.analysis.map_runtime) or state.runtime
         self.bar.setFormat(f"{text}  ({runtime})" if runtime else text)
         self.bar.setValue(round(100 * share))
 

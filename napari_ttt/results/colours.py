@@ -1,6 +1,7 @@
-"""The colours of maps."""
+"""The colours of maps and plots."""
 
 import colorsys
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +12,7 @@ _LAST_CLASS = "d55e00"  # usually the class of interest, such as tumour
 RAMP = ("00204d", "009e73", "ffea46")
 STABILITY_COLOURS = np.array([list(bytes.fromhex(code)) for code in ("00204d", "009e73", "ffea46")], np.uint8)
 _FAINT_ALPHA = 90
+LINE_COLOURS = ("#3d9be0", "#e69f00", "#00b584", "#d55e00")
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,11 @@ def class_colours(count: int) -> np.ndarray:
         hue = 0.1 + 0.55 * (extra * 0.618 % 1)  # from orange to blue, skipping pink and purple
         colours.append(tuple(round(255 * part) for part in colorsys.hsv_to_rgb(hue, 0.6, 1 - extra % 3 / 4)))
     return np.array([*colours, tuple(bytes.fromhex(_LAST_CLASS))], np.uint8)
+
+
+def line_colours(names: Collection[str]) -> tuple[str, ...]:
+    """The region keeps its colour where there is no source beside it."""
+    return LINE_COLOURS[1:] if next(iter(names), None) == "Region" else LINE_COLOURS
 
 
 def by_label(labels: np.ndarray, colours: np.ndarray) -> np.ndarray:

@@ -1,0 +1,77 @@
+"""The facts in WSInfer's and timm's config.json, and in the names of TIAToolbox's files."""
+
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import BaseModel, Field
+
+from napari_ttt.models.config import Normalize, PatchSide, Resize, ToTensor, input_size, normalisation_of
+from napari_ttt.models.foreign.facts import Facts
+
+_TIATOOLBOX_SETS: dict[str, dict[str, Any]] = {
+    "kather100k": {"classes": "BACK, NORM, DEB, TUM, ADI, MUC, MUS, STR, LYM", "patch_px": 224, "mpp": 0.5},
+    "pcam": {"classes": "no metastasis, metastasis", "patch_px": 96, "mpp": 1.0, "centre_px": 32},
+}
+
+
+class Described(NamedTuple):
+    facts: Facts
+    settings: dict[str, Any]  # further keys of our configuration
+
+
+class _WSInfer(BaseModel):
+    architecture: str
+    class_names: tuple[str, ...]
+    patch_size_pixels: PatchSide
+    spacing_um_px: float
+    transform: tuple[Annotated[Resize | ToTensor | Normalize, Field(discriminator="name")], ...]
+
+
+class _TimmDefaults(BaseModel):
+    input_size: tuple[int, int, int] | None = None
+    mean: tuple[float, float, float] | None = None
+    std: tuple[float, float, float] | None = None
+
+
+class _Timm(BaseModel):
+    architecture: str
+    label_names: tuple[str, ...] | None = None
+    global_pool: str | None = None
+    model_args: dict[str, Any] = {}
+    pretrained_cfg: _TimmDefaults
+
+
+def describe_config(config: dict[str, Any]) -> Described:
+    if "pretrained_cfg" in config:
+        return _describe_timm(_Timm.model_validate(config))
+    parsed = _WSInfer.model_validate(config)
+    # WSInfer resizes straight from level 0 to the input. That is a patch of the input's size, at another scale.
+    side = input_size(parsed.transform) or parsed.patch_size_pixels
+    facts = Facts(
+        architecture=parsed.architecture,
+        classes=parsed.class_names,
+        patch_px=side,
+        mpp=parsed.spacing_um_px * parsed.patch_size_pixels / side,
+        **dict(normalisation_of(parsed.transform)),
+    )
+    return Described(facts, {"declared_patch_pixels": parsed.patch_size_pixels})
+
+
+def describe_file(stem: str) -> Described:
+    """TIAToolbox names its files backbone-dataset."""
+    backbone, _, dataset = stem.lower().rpartition("-")
+    if dataset not in _TIATOOLBOX_SETS:
+        return Described(Facts.model_validate({}), {})
+    return Described(Facts(architecture=backbone, mean=(0, 0, 0), std=(1, 1, 1), **_TIATOOLBOX_SETS[dataset]), {})
+
+
+def _describe_timm(config: _Timm) -> Described:
+    defaults = config.pretrained_cfg
+    facts = {
+        "architecture": config.architecture,
+        "classes": config.label_names,
+        "mean": defaults.mean,
+        "std": defaults.std,
+        "input_px": defaults.input_size[-1] if defaults.input_size else None,
+    }
+    arguments = {**config.model_args, **config.model_dump(include={"global_pool"}, exclude_none=True)}
+    return Described(Facts.model_validate(facts), {"architecture_arguments": arguments})

@@ -1,0 +1,65 @@
+"""What a model's files may not say, and its user must."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
+
+from napari_ttt.errors import Error
+from napari_ttt.models.config import MAX_CLASSES, PatchSide
+
+
+def _listed(value: Any) -> Any:
+    """Typed text is a list, with commas or semicolons between its items."""
+    if not isinstance(value, str):
+        return value
+    return [item.strip() for item in value.strip("()[] ").split(";" if ";" in value else ",") if item.strip()]
+
+
+def _decimal(value: Any) -> Any:
+    return value.replace(",", ".") if isinstance(value, str) else value
+
+
+_Positive = Annotated[PositiveFloat, BeforeValidator(_decimal)]
+_Share = Annotated[float, BeforeValidator(_decimal), Field(ge=0, le=1)]
+
+
+class Facts(BaseModel):
+    """The keywords of `load_model`, the dock's form and the options of napari-ttt import."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    architecture: str | None = Field(None, description="its name in timm or torchvision, such as resnet18 or swin_t")
+    classes: (
+        Annotated[tuple[str, ...], BeforeValidator(_listed), Field(min_length=1, max_length=MAX_CLASSES)] | None
+    ) = Field(None, description="their names in the order of the outputs, between commas; one name for one logit")
+    patch_px: PatchSide | None = Field(None, description="a training patch's side, before any resizing")
+    mpp: _Positive | None = Field(None, description="µm per pixel of those patches")
+    mean: Annotated[tuple[_Share, _Share, _Share], BeforeValidator(_listed)] | None = Field(
+        None, description="subtracted from RGB in 0 to 1: 0.485, 0.456, 0.406 for ImageNet's, or 0, 0, 0 for none"
+    )
+    std: Annotated[tuple[_Positive, _Positive, _Positive], BeforeValidator(_listed)] | None = Field(
+        None, description="then divided by: 0.229, 0.224, 0.225 for ImageNet's, or 1, 1, 1 for none"
+    )
+    input_px: PatchSide | None = Field(None, description="optional: the side that patches are resized to")
+    centre_px: PatchSide | None = Field(None, description="optional: the middle square that a label describes")
+
+    def over(self, known: "Facts") -> "Facts":
+        return known.model_copy(update=self.model_dump(exclude_none=True))
+
+    @property
+    def missing(self) -> list[str]:
+        return [name for name, value in self if value is None and name not in ("input_px", "centre_px")]
+
+    def require(self, name: str) -> None:
+        if missing := self.missing:
+            raise MissingFacts(
+                f"The files of {name} do not give its {', '.join(missing)}: "
+                "pass them to load_model, or make a model folder with napari-ttt import.",
+                self,
+            )
+
+
+class MissingFacts(Error):
+    def __init__(self, message: str, known: Facts) -> None:
+        super().__init__(message)
+        self.known = known

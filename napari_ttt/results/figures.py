@@ -1,0 +1,111 @@
+"""Charts and maps as matplotlib figures."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator
+
+from napari_ttt.evaluation.chart import Chart
+from napari_ttt.inference.prediction import Prediction
+from napari_ttt.results.colours import Key, by_label, class_colours, line_colours
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
+
+_COLUMNS = 3
+_PICTURE_PX = 1200
+_MAP_OPACITY = 0.5
+
+
+def plot_charts(charts: Mapping[str, Chart], title: str = "") -> Figure:
+    rows = max(1, -(-len(charts) // _COLUMNS))
+    figure = Figure((4 * _COLUMNS, 0.4 + 2.9 * rows), layout="constrained")
+    for number, (name, chart) in enumerate(charts.items(), 1):
+        axes = figure.add_subplot(rows, _COLUMNS, number, xlabel=chart.x_label, ylabel=chart.y_label)
+        axes.set_title(f"{name}\n{chart.note}".strip(), fontsize=9, parse_math=False)
+        _draw_chart(axes, chart)
+    figure.suptitle(title, parse_math=False)
+    return figure
+
+
+def plot_maps(
+    slide: Slide, maps: Mapping[str, Prediction | None], bounds: Sequence[float], outlines: Sequence[Region] = ()
+) -> Figure:
+    """The tissue in level-0 `bounds` (left, top, right, bottom), once under each map. `outlines` are numbered."""
+    pixels, extent = _tissue(slide, bounds)
+    (left, top, right, bottom), (mpp_x, mpp_y) = bounds, slide.require_mpp_xy()
+    width = 12 / max(2, len(maps))
+    height = float(np.clip(width * (bottom - top) * mpp_y / (right - left) / mpp_x, 1.5, 8))
+    figure = Figure((width * len(maps), height + 0.7), layout="constrained")
+    for axes, (title, prediction) in zip(figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True):
+        axes.imshow(pixels, extent=extent)
+        if prediction:
+            _draw_map(axes, prediction)
+        for number, region in enumerate(outlines, 1):
+            for ring in shapely.get_rings(shapely.get_parts(region.geometry)):
+                axes.plot(*ring.xy, color="black", linewidth=1)
+            axes.annotate(str(number), region.bounds[:2], va="top", bbox={"facecolor": "white", "pad": 2})
+        axes.set(xlim=(left, right), ylim=(bottom, top), xticks=[], yticks=[], aspect=mpp_y / mpp_x)
+        axes.set_xlabel(f"{(right - left) * mpp_x / 1000:.3g} mm across")
+        axes.set_title(title, parse_math=False)
+    return figure
+
+
+def plot_view(screenshot: np.ndarray, key: Key, title: str) -> Figure:
+    height, width = np.array(screenshot.shape[:2]) / 100
+    figure = Figure((width + 3.5, height + 0.5), layout="constrained")
+    axes = figure.add_subplot()
+    axes.imshow(screenshot)
+    axes.set_axis_off()
+    axes.set_title(title, parse_math=False)
+    swatches = [Patch(facecolor=colour / 255, edgecolor="grey") for colour in key.colours]
+    names = [" · ".join(filter(None, row)) for row in key.rows]
+    legend = figure.legend(swatches, names, title=" · ".join(key.header), loc="outside right center", fontsize=8)
+    for text in (legend.get_title(), *legend.get_texts()):
+        text.set(parse_math=False, fontsize=8)
+    return figure
+
+
+def _draw_chart(axes: Axes, chart: Chart) -> None:
+    drawn = [
+        axes.stairs(y, x, fill=True, alpha=0.5, color=colour)
+        if len(x) > len(y)
+        else axes.plot(x, y, ".-", color=colour)[0]
+        for (x, y), colour in zip(chart.lines.values(), line_colours(chart.lines), strict=False)
+    ]
+    for text in axes.legend(drawn, chart.lines, fontsize=8).get_texts():
+        text.set_parse_math(False)
+    if chart.ticks:
+        axes.set_xticks(range(len(chart.ticks)), chart.ticks, fontsize=8)
+    elif chart.is_reversed or chart.is_logarithmic:
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if chart.is_logarithmic:
+        axes.set_yscale("symlog", linthresh=1)
+        axes.set_ylim(bottom=0)
+    axes.xaxis.set_inverted(chart.is_reversed)
+
+
+def _draw_map(axes: Axes, prediction: Prediction) -> None:
+    grid, cells = prediction.patches.grid, prediction.patches.cells
+    first, end = cells.min(0), cells.max(0) + 1
+    labels = np.full(end - first, -1, np.int16)
+    labels[tuple((cells - first).T)] = prediction.labels
+    (left, top), (right, bottom) = np.array([first, end])[:, ::-1] * grid.stride_px + grid.margin_px
+    colours = by_label(labels, class_colours(len(prediction.classes)))
+    axes.imshow(colours, extent=(left, right, bottom, top), alpha=_MAP_OPACITY, interpolation="nearest")
+
+
+def _tissue(slide: Slide, bounds: Sequence[float]) -> tuple[np.ndarray, tuple[float, float, float, float]]:
+    """Pixels of the finest level that is small enough, and their left, right, bottom and top in level-0 pixels."""
+    corners = np.reshape(bounds, (2, 2))
+    for number, level in enumerate(slide.levels):
+        downsample = np.array([slide.width / level.width, slide.height / level.height])
+        first, end = np.floor(corners[0] / downsample).astype(int), np.ceil(corners[1] / downsample).astype(int)
+        if max(end - first) <= _PICTURE_PX or number == len(slide.levels) - 1:
+            break
+    (left, top), (right, bottom) = first * downsample, end * downsample
+    x, y, width, height = *first.tolist(), *(end - first).tolist()
+    return slide.read_for_viewing(x, y, width, height, number), (left, right, bottom, top)

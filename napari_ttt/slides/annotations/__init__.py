@@ -1,0 +1,1 @@
+"""Shapes that other programs drew, as regions and as ground truth."""

@@ -1,0 +1,86 @@
+"""A slide's annotations."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import shapely
+
+from napari_ttt.errors import Error
+from napari_ttt.names import find_class, name_key
+from napari_ttt.slides.region import Region
+
+UNNAMED = "unnamed"
+EVERYTHING_ELSE = "*"
+
+
+class Shape(NamedTuple):
+    geometry: shapely.Geometry | None  # None for a point or a line
+    name: str  # of its class
+
+
+@dataclass(frozen=True, eq=False)
+class Annotations:
+    file_name: str
+    shapes: list[Shape]  # each has an area, in level-0 pixels
+    without_area: int
+    off_the_slide: int
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The classes, each in the first spelling that the file uses."""
+        spellings = list(dict.fromkeys(shape.name for shape in self.shapes))
+        return sorted({name_key(name): name for name in reversed(spellings)}.values(), key=name_key)
+
+    @property
+    def summary(self) -> str:
+        notes = ((self.off_the_slide, "off the slide"), (self.without_area, "points or lines"))
+        left_out = " and ".join(f"{count:,} {what}" for count, what in notes if count)
+        return f"{self.file_name}: {len(self.shapes):,} shapes{f', leaving out {left_out}' if left_out else ''}."
+
+    def region(self, name: str | None = None) -> Region:
+        """All shapes of one class, or of every class."""
+        parts = [shape.geometry for shape in self.shapes if name is None or name_key(shape.name) == name_key(name)]
+        if name is not None and not parts:
+            raise Error(f"{self.file_name} has no class {name!r} on this slide: choose from {', '.join(self.names)}.")
+        if not parts:
+            raise Error(f"{self.summary} Check that it was drawn on this slide.")
+        return Region(shapely.union_all(parts))
+
+    def unmatched(self, classes: Sequence[str], mapping: Mapping[str, str | None] | None = None) -> list[str]:
+        return [name for name in self.names if find_class(name, [*classes, *(mapping or ())]) < 0]
+
+    def labels(
+        self, boxes: np.ndarray, classes: Sequence[str], mapping: Mapping[str, str | None] | None = None
+    ) -> np.ndarray:
+        """(n,): the class of the smallest labelled shape over each patch's centre, or −1.
+
+        `mapping` gives a model's class, or None, for names that match none. The name "*" is what no shape covers.
+        """
+        chosen = {name_key(name): -1 if to is None else find_class(to, classes) for name, to in (mapping or {}).items()}
+        for to in (to for to in (mapping or {}).values() if to is not None and find_class(to, classes) < 0):
+            raise Error(f"The model has no class {to!r}: choose from {', '.join(classes)}.")
+        by_key = {name_key(name): chosen.get(name_key(name), find_class(name, classes)) for name in self.names}
+        of_shape = np.array([by_key[name_key(shape.name)] for shape in self.shapes], int)
+        geometries = np.array([shape.geometry for shape in self.shapes], object)
+        points = shapely.points(boxes[:, :2] + boxes[:, 2:] / 2)
+        shapes, patches = shapely.STRtree(points).query(geometries, "intersects")
+        # The last to be written wins: an outline with no class, then the labelled ones from the largest down.
+        order = np.lexsort((-shapely.area(geometries)[shapes], of_shape[shapes] >= 0))
+        labels = np.full(len(boxes), chosen.get(EVERYTHING_ELSE, -1))
+        labels[patches[order]] = of_shape[shapes[order]]
+        return labels
+
+
+def area_of(shell: Sequence, holes: Sequence[Sequence] = ()) -> shapely.Geometry | None:
+    """None where the points enclose nothing. An outline that crosses itself keeps all its loops."""
+    rings = [np.array(ring, float) for ring in (shell, *holes)]
+    if any(ring.size and (ring.ndim != 2 or ring.shape[1] < 2 or not np.all(np.abs(ring) < 1e9)) for ring in rings):
+        raise ValueError("a coordinate is not a pair of numbers")
+    if len(rings[0]) < 3:
+        return None
+    polygon = shapely.Polygon(rings[0][:, :2], [ring[:, :2] for ring in rings[1:] if len(ring) >= 3])
+    valid = shapely.make_valid(polygon, method="structure", keep_collapsed=False)
+    return valid if valid.area > 0 else None

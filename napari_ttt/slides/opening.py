@@ -1,0 +1,80 @@
+"""Choosing the reader for a file, a folder or an array."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import openslide
+import tifffile
+
+from napari_ttt.errors import Error
+from napari_ttt.slides.readers.array import ArrayReader, read_picture
+from napari_ttt.slides.readers.base import DECODING_ERRORS, Reader
+from napari_ttt.slides.readers.scanner import ScannerReader
+from napari_ttt.slides.readers.tiff import TiffReader
+from napari_ttt.slides.slide import Slide
+
+PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
+TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
+_MAX_FOLDER_FILES = 64  # a DICOM slide is a file a level, and a folder of patches has thousands
+
+
+def open_slide(source: str | os.PathLike[str] | Any, mpp: float | None = None, *, icc: bool = False) -> Slide:
+    """Open a slide's file or DICOM folder, or an RGB array or a pyramid of them.
+
+    `mpp` (µm per level-0 pixel) overrides what the file records. `icc` converts its colour profile to sRGB.
+    """
+    if not isinstance(source, str | os.PathLike):
+        levels = list(source) if isinstance(source, list | tuple) else [source]
+        if not (levels and all(hasattr(level, "dtype") for level in levels)):
+            raise Error(f"A {type(source).__name__} is no slide: give a path, or an RGB array.")
+        return Slide(Path("array"), ArrayReader(levels), mpp, icc=icc)
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise Error(f"{path} does not exist: check the path.")
+    try:
+        return Slide(path.resolve() if path.is_dir() else path, _reader_for(path), mpp, icc=icc)
+    except (openslide.OpenSlideError, *DECODING_ERRORS) as error:
+        raise Error(f"{path.name} cannot be opened ({error}): copy or export it again.") from error
+
+
+def slide_files_in(folder: Path) -> list[Path]:
+    """Those that make a folder a slide: its DICOM files, or the index of a MIRAX slide."""
+    files = sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
+    named = [path for path in files if path.suffix.lower() in (".dcm", ".mrxs")]
+    if named or len(files) > _MAX_FOLDER_FILES:
+        return named
+    return [path for path in files if openslide.OpenSlide.detect_format(path) == "dicom"]
+
+
+def _reader_for(path: Path) -> Reader:
+    if path.is_dir():
+        return _folder_reader(path)
+    suffix = path.suffix.lower()
+    if suffix in PICTURE_SUFFIXES:
+        return read_picture(path)
+    vendor = openslide.OpenSlide.detect_format(path)
+    # OpenSlide takes some OME-TIFFs for plain ones, and then misses their pyramid and scale.
+    if (vendor is None and suffix in TIFF_SUFFIXES) or (vendor == "generic-tiff" and _is_ome(path)):
+        return TiffReader(path)
+    if vendor is None:
+        raise Error(
+            f"{path.name} is not a slide that can be read: "
+            "choose an SVS, NDPI, MRXS, SCN, DICOM, OME-TIFF, TIFF, PNG or JPEG file."
+        )
+    return ScannerReader(path)
+
+
+def _folder_reader(folder: Path) -> Reader:
+    files = slide_files_in(folder)[:_MAX_FOLDER_FILES]
+    if not files:
+        raise Error(f"{folder.resolve().name} is a folder with no DICOM slide in it: choose a slide's file.")
+    readers = {reader.fingerprint(): reader for reader in map(ScannerReader, files)}
+    if len(readers) > 1:
+        raise Error(f"{folder.resolve().name} holds {len(readers)} slides: choose a file of the one that you want.")
+    return readers.popitem()[1]
+
+
+def _is_ome(path: Path) -> bool:
+    with tifffile.TiffFile(path) as tiff:
+        return tiff.is_ome

@@ -1,0 +1,45 @@
+"""Reading a table as people save it: with any separator, letter case and line ends, empty rows, and a title on top."""
+
+import csv
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from napari_ttt.errors import Error
+from napari_ttt.names import name_key
+
+_SEPARATORS = ",;\t|"
+_MAX_TITLE_LINES = 100
+_MAX_LINE = 100_000
+
+
+def read_table(path: Path, needed: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header as keys, and each row that is not empty with its line number. Rows are read on demand."""
+    rows = _rows(path, needed)
+    _, header = next(rows)
+    return header, rows
+
+
+def _rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
+    try:
+        with path.open(encoding="utf-8-sig") as file:
+            lines = iter(lambda: file.readline(_MAX_LINE), "")
+            start, separator, header = _find_header(lines, path, needed)
+            yield start, header
+            reader = csv.reader(lines, delimiter=separator)
+            for cells in reader:
+                if any(cells := [cell.strip() for cell in cells]):
+                    yield start + reader.line_num, cells
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise Error(f"{path} cannot be read as a table of UTF-8 text: save it as CSV UTF-8.") from error
+    except OSError as error:
+        raise Error(f"{path} cannot be read ({error.strerror}): check the path.") from error
+
+
+def _find_header(lines: Iterator[str], path: Path, needed: Sequence[str]) -> tuple[int, str, list[str]]:
+    for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), 1):
+        for separator in _SEPARATORS:
+            header = [name_key(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
+            if set(map(name_key, needed)) <= set(header):
+                return number, separator, header
+    raise Error(f"{path} has no header row with {' and '.join(needed)}: add one.")
