@@ -88,7 +88,7 @@ def paper(data, out):
         return ContextSweep.empty(patches.patches, model, 32, fill).run(runtime, labels=patches.labels)
 
     listed = read_labelled(data / "pcam/labels.csv", model.classes)
-    stains, splits = np.array([path.parts[-4:-2] for path in listed.patches.paths]).T
+    stains, splits = np.array([Path(path).parts[-4:-2] for path in listed.patches.paths]).T
     for title, chosen in (("all stains", splits == "valid"), ("pink", (splits == "valid") & (stains == "pink"))):
         patches = listed.subset(chosen)
         rows.append(describe(f"`lymph-node`, {title}", sweep_of(model, patches), patches.labels))

@@ -10,8 +10,12 @@ from napari_ttt.errors import Error
 
 
 def folder_name(slide: Path) -> str:
-    """For a slide's results. It is one plain name on every system, whatever the slide is called."""
-    name = slide.resolve().name if slide.is_dir() else slide.stem
+    """For a slide's results."""
+    return plain_name(slide.resolve().name if slide.is_dir() else slide.stem)
+
+
+def plain_name(name: str) -> str:
+    """One file name on every system, whatever the text."""
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.+$', "_", name) or "_"
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 
 def name_key(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+    return "".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
 
 def find_class(name: str, classes: Sequence[str]) -> int:

@@ -38,13 +38,23 @@ A, B = ttt.Region.box(300, 900, 124, 124), ttt.Region.box(900, 500, 186, 124)
 QUICK = {"memo": {"views": 4, "step_size": 0.01}, "ttt++": {"steps": 2}}
 
 
+def model_for(method):
+    model = ttt.load_model("lymph-node")
+    if method != "ttt-rsp":
+        return model
+    torch.manual_seed(0)
+    model.network.add_head("rsp")
+    model.network.requires_grad_(False)
+    return replace(model, config=model.config.model_copy(update={"secondary_task": "rsp"}))
+
+
 def adapt(slide, model, region, method):
     return ttt.adapt(slide, model, region, method, **QUICK.get(method, {}))
 
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path):
-    used, fresh = ttt.load_model("lymph-node"), ttt.load_model("lymph-node")
+    used, fresh = model_for(method), model_for(method)
     untouched = copy.deepcopy(used.network)
     ttt.predict(nest, adapt(ttt.open_slide(SAMPLE_SLIDES["prostate"]), used, A, method), A)
     torch.manual_seed(123)
@@ -90,6 +100,7 @@ def without_batch_norm():
         ("adabn", "batch-norm layers and tiny has none"),
         ("tent", "batch-norm layers and tiny has none"),
         ("ttt-simclr", "SimCLR head.*--task simclr"),
+        ("ttt-rsp", "RSP head.*--task rsp"),
         ("ttt++", "SimCLR head.*--task simclr"),
         *((name, "needs a profile.*napari-ttt profile") for name in ("histogram", "reinhard", "macenko")),
     ],

@@ -99,7 +99,7 @@ def test_only_qupath_counts_from_the_bounds(tmp_path, nest):
 
 
 def test_labels_match_names_and_the_smallest_shape_wins(tmp_path, nest):
-    shapes = [feature("benign", 10, 0, 10), feature(" TUMOUR ", 0, 0, 30), feature("ink", 20, 0, 20)]
+    shapes = [feature("benign", 10, 0, 10), feature(" TU MOUR ", 0, 0, 30), feature("ink", 20, 0, 20)]
     annotations, classes = read(tmp_path, nest, shapes), ["normal", "tumour"]
     boxes = np.array([[x, 0, 10, 10] for x in (0, 10, 20, 30, 40)])
     assert annotations.unmatched(classes) == ["benign", "ink"]
@@ -128,6 +128,14 @@ def test_the_command_scores_by_annotations(tmp_path, nest, lymph_node, capsys):
     assert main(["predict", str(nest.path), "--model", "lymph-node", *options]) == 0
     labels = ttt.predict(nest, lymph_node, ttt.Region.box(400, 400, 300, 300)).labels
     assert f"On {len(labels)} annotated patches: accuracy {labels.mean():.0%}." in capsys.readouterr().out
+
+
+def test_another_slides_file_and_a_misspelt_class_stop_before_the_work(tmp_path, nest, capsys):
+    command = ["predict", str(nest.path), "--model", "lymph-node", "--out", str(tmp_path / "out"), "--annotations"]
+    for x, mapping, message in ((9000, "*=normal", "drawn on this slide"), (100, "a=tumor", "no class 'tumor'")):
+        read(tmp_path, nest, feature("a", x, 100, 300))
+        assert main([*command, str(tmp_path / "a.geojson"), "--class-map", mapping]) == 1
+        assert message in capsys.readouterr().err and not list((tmp_path / "out").iterdir())
 
 
 def test_bombs_are_refused(tmp_path, nest, monkeypatch):

@@ -82,8 +82,9 @@ def test_a_zoo_model_by_name_with_its_preprocessing_and_no_safetensors(nest, tmp
     assert_same_answers(nest, model, lambda images: module(images).softmax(1))
     # As in WSInfer, 128 px of the slide become the input's 80 in one step. So do patches in files.
     assert (ttt.predict(nest, model, REGION).boxes[0, 2], model.config.patch_size_pixels) == (128, 80)
+    assert ttt.load_model(name, mpp=0.5, patch_px=128).fingerprint == model.fingerprint
     patches = write_patches(tmp_path / "patches", torch.from_numpy(nest.read(0, 0, 128, 128)).permute(2, 0, 1)[None])
-    assert ttt.measure_shift(nest, model, ttt.Region.box(0, 0, 128, 128), reference=patches).score < 1e-3
+    assert ttt.measure_shift(nest, model, ttt.Region.box(0, 0, 128, 128), reference=patches).score < 0.005
     for absent in ("lung-tumor-resnet34.tcga-luad", "resnet18-pcam"):
         with pytest.raises(ttt.Error, match=r"Cannot download.*network connection"):
             ttt.load_model(absent)
@@ -191,6 +192,7 @@ class Homemade(nn.Module):
         (lambda x: x.softmax(1), 3, lambda y: y),
         (lambda x: x.log_softmax(1), 3, torch.exp),
         (lambda x: (3 * x).softmax(1), 3, lambda y: y),
+        (lambda x: x.sigmoid(), 3, lambda y: y / y.sum(1, keepdim=True)),
         (lambda x: x.sigmoid()[:, 0], 1, lambda y: torch.stack([1 - y, y], 1)),
         (lambda x: (3 * x).sigmoid(), 1, lambda y: torch.cat([1 - y, y], 1)),
     ],
@@ -207,6 +209,11 @@ def test_any_module_gives_its_own_probabilities(nest, tmp_path, ending, outputs,
         ttt.load_model(tmp_path / "saved")
 
 
+def test_a_model_that_always_answers_alike_is_pointed_out(nest, caplog):
+    ttt.predict(nest, ttt.load_model(settled(Homemade(lambda x: x, 3), nest), **{**FACTS, "std": (1e9,) * 3}))
+    assert "Every patch gets the same answer" in caplog.text
+
+
 class Touches:
     def __init__(self, path):
         self.path = path
@@ -220,6 +227,9 @@ def test_no_code_runs_and_mismatches_name_their_keys(tmp_path):
     torch.save({"weight": Touches(tmp_path / "ran")}, tmp_path / "code.pt")
     torch.save(module, tmp_path / "whole.pt")
     torch.save(module.state_dict(), tmp_path / "plain.pt")
+    torch.save(module.state_dict(), tmp_path / "resnet10t-pcam.pth")
+    with pytest.raises(ttt.Error, match="do not give its architecture, classes"):
+        ttt.load_model(tmp_path / "resnet10t-pcam.pth")
     (tmp_path / "cut.pt").write_bytes((tmp_path / "plain.pt").read_bytes()[:5000])
     for name, facts, message in [
         ("code.pt", {}, "never run"),

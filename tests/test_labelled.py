@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -36,7 +38,7 @@ def read(folder, text, encoding="utf-8"):
 )
 def test_lists_read_the_same_however_they_were_saved(folder, text):
     data = read(folder, text)
-    assert [path.name for path in data.patches.paths] == ["1.png", "2.png", "3.png"]
+    assert [Path(path).name for path in data.patches.paths] == ["1.png", "2.png", "3.png"]
     assert [data.classes[label] for label in data.labels] == ["normal", "normal", "tumour"]
     assert data.on_slides(["05"]).tolist() == [True, True, False]
 

@@ -163,7 +163,13 @@ def test_icc_is_off_unless_asked_for_and_is_recorded(tissue, tmp_path):
 
 
 @pytest.mark.parametrize(
-    "form", [{"compression": "jpeg"}, {"compression": "zlib"}, {"compression": "zlib", "ome": True}]
+    "form",
+    [
+        {"compression": "jpeg"},
+        {"compression": "zlib"},
+        {"compression": "zlib", "ome": True},
+        {"compression": "jpeg", "ome": True},
+    ],
 )
 def test_one_damaged_tile_costs_only_its_patches(nest, lymph_node, tmp_path, form, caplog):
     tifffile.imwrite(tmp_path / "whole.tif", nest.read(0, 0, 1116, 930), tile=(256, 256), **form)
@@ -183,6 +189,32 @@ def test_one_damaged_tile_costs_only_its_patches(nest, lymph_node, tmp_path, for
     assert sweep.is_complete and "of 26 patches" in sweep.summary and "4 patches are missing" in sweep.summary
     with pytest.raises(ttt.Error, match="damaged under every one"):
         ttt.predict(damaged, lymph_node, ttt.Region.box(300, 300, 100, 100))
+
+
+def test_half_a_jpeg_tile_is_not_made_up(nest, tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", nest.read(0, 0, 256, 256), tile=(256, 256), compression="jpeg", ome=True)
+    with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
+        middle = tiff.pages[0].dataoffsets[0] + tiff.pages[0].databytecounts[0] // 2
+    content = (tmp_path / "a.tif").read_bytes()
+    (tmp_path / "a.tif").write_bytes(content[:middle] + b"\xff\xd9" + content[middle + 2 :])
+    with pytest.raises(ttt.Error, match="damaged"):
+        ttt.open_slide(tmp_path / "a.tif").read(0, 0, 256, 256)
+
+
+def test_other_channels_are_not_taken_for_rgb_or_alpha(tissue, tmp_path):
+    Image.fromarray(tissue).convert("YCbCr").save(tmp_path / "a.tif")
+    with pytest.raises(ttt.Error, match="8-bit RGB"):
+        ttt.open_slide(tmp_path / "a.tif")
+    tifffile.imwrite(tmp_path / "b.tif", np.pad(tissue, ((0, 0), (0, 0), (0, 1))), extrasamples=["unspecified"])
+    assert np.array_equal(ttt.open_slide(tmp_path / "b.tif").read(0, 0, 333, 270), tissue)
+
+
+def test_slides_that_are_mostly_glass_differ_in_their_fingerprints(tmp_path):
+    images = np.full((2, 2400, 3200, 3), 255, np.uint8)
+    images[0, 600, 3000] = images[1, 2000, 100] = 0
+    for number, image in enumerate(images):
+        tifffile.imwrite(tmp_path / f"{number}.tif", image)
+    assert len({ttt.open_slide(each).fingerprint for each in (*images, *tmp_path.iterdir())}) == 4
 
 
 def test_wsinfers_flat_purple_is_not_taken_for_fluorescence(tiny):

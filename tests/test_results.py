@@ -23,6 +23,7 @@ from napari_ttt.cli import main
 from napari_ttt.files import folder_name
 from napari_ttt.results.records import runs_on
 from napari_ttt.results.reopening import read_results
+from napari_ttt.results.slide_results import write_results
 
 BOX = (400, 800, 248, 186)
 OPTIONS = ["--model", "lymph-node", "--region", *map(str, BOX)]
@@ -76,6 +77,20 @@ def test_a_record_with_only_the_first_releases_keys_opens(written, nest, lymph_n
     (tmp_path / "run.json").write_text(json.dumps(record))
     assert len(reopen(tmp_path, nest, lymph_node).regions[0].adaptations[0].after.boxes) == 12
     assert lymph_node.fingerprint.startswith("97b2104a2b138acf")  # as that release computed it
+
+
+def test_a_reopened_map_keeps_the_record_of_how_it_was_made(nest, lymph_node, tmp_path):
+    unscaled = write_slide(tmp_path / "a.tiff", nest.read(0, 0, 400, 400), mpp=None)
+    options = ["--model", "lymph-node", "--precision", "fp32", "--missing-mpp", "0.6", "--out", str(tmp_path / "out")]
+    assert (
+        main(["predict", str(unscaled), str(write_slide(tmp_path / "b.tiff", nest.read(0, 0, 400, 400))), *options])
+        == 0
+    )
+    assert [json.loads((tmp_path / f"out/{name}/run.json").read_text())["slide"]["mpp"] for name in "ab"] == [0.6, 0.5]
+    results = reopen(tmp_path / "out/a", ttt.open_slide(unscaled, 0.6), lymph_node)
+    results.options |= {"device": "cpu", "precision": "bf16"}
+    write_results(tmp_path / "again", results)
+    assert json.loads((tmp_path / "again/run.json").read_text())["precision"] == "fp32"
 
 
 def test_another_slide_and_a_newer_format_are_refused(written, nest, lymph_node, tmp_path, capsys):

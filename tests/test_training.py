@@ -1,22 +1,25 @@
-import copy
 import itertools
+import json
+import shutil
 
 import numpy as np
 import pytest
+import timm
 import torch
 from PIL import Image
-from support import plain_activations, plain_probabilities, same_weights, tiny_model
-from torch.nn import functional
+from support import feature, plain_activations, plain_probabilities, same_weights
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
-from napari_ttt.tasks.simclr import nt_xent
-from napari_ttt.training.joint import joint_loss, stratified_batches
+from napari_ttt.training.batches import StratifiedBatches
+from napari_ttt.training.encoders import untrained_model
+from napari_ttt.training.loop import Trainer
 from napari_ttt.training.run import score
-from napari_ttt.training.split import choose_validation
+from napari_ttt.training.settings import TrainingSettings
+from napari_ttt.training.split import choose_validation, split_off_validation
 
 QUICK = ["--mpp", "0.5", "--weights", "random", "--stages", "1", "--batch-size", "16"]
 
@@ -78,25 +81,153 @@ def test_a_seed_repeats(listing, tmp_path):
     assert not same_weights(a, c)
 
 
-def test_the_joint_loss_is_the_thesis_sum_and_views_leave_the_statistics_alone():
-    network = tiny_model(secondary_task="simclr").network
-    images, views, labels = (
-        255 * torch.rand(4, 3, 32, 32),
-        90 * torch.rand(8, 3, 32, 32),
-        torch.tensor([0, 1, 0, 1]),
-    )
-    reference = copy.deepcopy(network)
-    primary = functional.cross_entropy(reference.train()(images), labels)
-    secondary = nt_xent(reference.projection(reference.eval().encode(views)))
-    torch.testing.assert_close(joint_loss(network, images, labels, views, 0.01), 0.99 * primary + 0.01 * secondary)
-    assert same_weights(network, reference)
-
-
 def test_batches_are_balanced_and_use_every_patch():
     labels = np.repeat([0, 1, 2], [50, 5, 20])
-    batches = list(itertools.islice(stratified_batches(labels, 6, np.random.default_rng(0)), 25))
+    batches = [StratifiedBatches(labels, 6, seed=0)[step] for step in range(25)]
     assert all(np.bincount(labels[batch]).tolist() == [2, 2, 2] for batch in batches)
     assert set(np.concatenate(batches)) == set(range(75))
+
+
+@pytest.mark.parametrize("share", [0.1, 0.25, 0.5])
+def test_validation_takes_whole_slides_where_they_are_known(listing, share):
+    data, validation = split_off_validation(read_labelled(listing), share, seed=0)
+    assert len(set(validation.slides)) == max(1, int(4 * share))
+    assert not set(validation.slides) & set(data.slides)
+
+
+def test_a_split_column_decides(listing, tmp_path, capsys):
+    header, *lines = listing.read_text().splitlines()
+    splits = ["Val", "TEST", *["train"] * 6]
+    listing.with_name("split.csv").write_text(
+        "\n".join([f"{header},Split", *map(",".join, zip(lines, itertools.cycle(splits)))])
+    )
+    assert train(listing.with_name("split.csv"), tmp_path / "model", "--steps", "1") == 0
+    assert capsys.readouterr().out.count("on 16 patches") == 2
+    assert len(ttt.load_model(tmp_path / "model").profile.kinds) == 96
+
+
+@pytest.mark.parametrize("options", [["--keep", "best", "--pretrain-steps", "4"], ["--swad", "--task", "none"]])
+def test_a_killed_run_ends_where_an_unbroken_one_does(listing, tmp_path, monkeypatch, capsys, options):
+    options, step = [*options, "--steps", "12", "--validate-every", "2", "--validation-steps", "1"], Trainer._step
+    monkeypatch.setattr("napari_ttt.cli.train.write_curves", lambda *_: None)
+    assert train(listing, tmp_path / "whole", *options) == 0
+    for killed_at in (3, 9):
+        steps = []
+
+        def stopping(self, number, *given, killed_at=killed_at, steps=steps):
+            if number == killed_at:
+                raise KeyboardInterrupt
+            steps.append(number)
+            return step(self, number, *given)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Trainer, "_step", stopping)
+            assert train(listing, tmp_path / "broken", *options) == 130
+    assert steps[0] == 2
+    assert train(listing, tmp_path / "broken", *options, "--seed", "1") == 1
+    assert "unfinished run with another seed" in capsys.readouterr().err
+    assert train(listing, tmp_path / "broken", *options) == 0
+    assert ttt.load_model(tmp_path / "broken").fingerprint == ttt.load_model(tmp_path / "whole").fingerprint
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["broken", "whole"]
+
+
+def test_a_sweep_tabulates_each_weights_best_step(listing, tmp_path):
+    options = ["--steps", "9", "--validate-every", "3", "--validation-steps", "1", "--sweep", "0", "0.5"]
+    assert train(listing, tmp_path, *options) == 0
+    rows, made = (
+        (tmp_path / "sweep.csv").read_text().splitlines()[1:],
+        (tmp_path / "lambda-0/config.json").stat().st_mtime_ns,
+    )
+    for row, weight in zip(rows, ("0", "0.5"), strict=True):
+        history = json.loads((tmp_path / f"lambda-{weight}/training.json").read_text())["history"]
+        best = min(history, key=lambda check: check["validation_primary"])
+        assert row == f"{weight},{best['validation_primary']:.3f},{best['validation_secondary']:.3f},{best['step']}"
+    assert Image.open(tmp_path / "curves.png").width > 500
+    assert train(listing, tmp_path, *options) == 0
+    assert (tmp_path / "lambda-0/config.json").stat().st_mtime_ns == made
+
+
+def test_a_held_out_domain_of_photographs_chooses_nothing(tmp_path):
+    random = np.random.default_rng(0)
+
+    def write(domain, inverted=False):
+        for label, number in itertools.product(range(2), range(10)):
+            (tmp_path / "data" / domain / str(label)).mkdir(parents=True, exist_ok=True)
+            pixels = random.integers(60, size=(40 + number, 60, 3)) + 150 * (label != inverted)
+            Image.fromarray(pixels.astype("u1")).save(tmp_path / f"data/{domain}/{label}/{number}.png")
+
+    options = ["--domains", "--resize", "32", "--task", "none", "--steps", "16", "--validation-steps", "1"]
+    write("a")
+    for out, inverted in (("alike", False), ("inverted", True)):
+        write("b", inverted)
+        assert train(tmp_path / "data", tmp_path / out, *options, "--leave-one-domain-out", "0", *["1"] * inverted) == 0
+    first, second = (ttt.load_model(tmp_path / out / "2-without-b/seed-0") for out in ("alike", "inverted"))
+    assert first.fingerprint == second.fingerprint
+    assert [(tmp_path / out / "domains.csv").read_text().splitlines()[2] for out in ("alike", "inverted")] == [
+        "b,1,1,,1,",
+        "b,2,0,0,0,0",
+    ]
+
+
+def test_the_thesis_recipe_runs_on_annotated_slides_and_its_model_adapts(nest, tmp_path):
+    shapes = [feature("Cancer", 0, 0, 800), feature("stroma", 800, 0, 700), feature("ink", 0, 800, 700)]
+    (tmp_path / "a.geojson").write_text(json.dumps(shapes))
+    options = [
+        "--annotations",
+        str(tmp_path / "a.geojson"),
+        "--class-map",
+        "ink=",
+        "--preset",
+        "thesis-rsp",
+        "--slide-mpp",
+        "0.4",
+    ]
+    smaller = ["--steps", "2", "--batch-size", "2", "--validation", "0", "--keep", "last"]
+    assert main(["train", str(nest.path), *options, *smaller, "--out", str(tmp_path / "model")]) == 0
+    model = ttt.load_model(tmp_path / "model")
+    assert (model.classes, model.config.patch_size_pixels, model.network.classifier.in_features) == (
+        ["Cancer", "stroma"],
+        526,
+        512,
+    )
+    assert np.bincount(model.profile.kinds // 3).tolist() == [4, 4]
+    adapted = ttt.adapt(nest, model, ttt.Region.box(300, 300, 526, 263), "ttt-rsp", batch_size=2, step_size=0.01)
+    assert same_weights(adapted.network.classifier, model.network.classifier)
+    assert adapted.report.losses[1] < adapted.report.losses[0]
+
+
+def test_a_frozen_transformer_takes_a_linear_head(listing, tmp_path):
+    options = ["--encoder", "vit_tiny_patch16_224", "--input-px", "48", "--freeze", "--steps", "30", "--task", "none"]
+    assert train(listing, tmp_path / "model", *options) == 0
+    model = ttt.load_model(tmp_path / "model")
+    settings = TrainingSettings(mpp=0.5, encoder="vit_tiny_patch16_224", input_px=48, weights="random")
+    assert same_weights(model.network.encoder, untrained_model("", ("a", "b"), 32, settings).network.encoder)
+    assert score("", model, read_labelled(listing), choose_runtime()).accuracy > 0.8
+
+
+@pytest.mark.parametrize("task", ["simclr", "rsp"])
+def test_profile_gives_another_tools_model_a_head_and_the_same_answers(nest, tmp_path, task):
+    facts = {"classes": "a, b", "patch_px": 32, "mpp": 1.5, "mean": (0.5,) * 3, "std": (0.2,) * 3}
+    torch.manual_seed(0)
+    torch.save(timm.create_model("resnet10t", num_classes=2).state_dict(), tmp_path / "theirs.pt")
+    ttt.save_model(
+        theirs := ttt.load_model(tmp_path / "theirs.pt", architecture="resnet10t", **facts), tmp_path / "imported"
+    )
+    command = ["profile", str(nest.path), "--model", str(tmp_path / "imported"), "--task", task]
+    losses = []
+    for steps in ("1", "40"):
+        assert main([*command, "--steps", steps, "--out", str(tmp_path / steps)]) == 0
+        model = ttt.load_model(tmp_path / steps)
+        losses.append(ttt.adapt(nest, model, None, f"ttt-{task}", trained="first-blocks").report.losses[0])
+    assert losses[1] < losses[0] - 0.02
+    assert np.array_equal(ttt.predict(nest, model).probabilities, ttt.predict(nest, theirs).probabilities)
+
+
+def test_an_image_that_is_cut_short_is_named_before_training(listing, tmp_path, capsys):
+    copy = shutil.copytree(listing.parent, tmp_path / "data") / "prostate-7-7.png"
+    copy.write_bytes(copy.read_bytes()[:900])
+    assert train(copy.with_name("list.csv"), tmp_path / "model", "--steps", "1") == 1
+    assert "prostate-7-7.png is missing, damaged" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -114,6 +245,11 @@ def test_validation_takes_whole_regions(listing, seed):
         (["--steps", "0"], "steps"),
         (["--centre", "64"], "centre is larger"),
         (["--steps", "20", "--learning-rate", "1e30"], "diverged"),
+        (["--task", "rsp"], "give slides"),
+        (["--miro"], "pretrained weights or an --oracle"),
+        (["--swad", "--validation", "0"], "no patch is held out"),
+        (["--encoder", "mynet"], "timm has no model"),
+        (["--leave-one-domain-out", "0"], "two or more"),
     ],
 )
 def test_faults_end_in_one_line_and_no_model(listing, tmp_path, capsys, options, message):

@@ -47,9 +47,12 @@ class Target:
         if not self.model.network.batch_norms():
             raise Error(f"{method} adjusts batch-norm layers and {self.model.name} has none: choose another method.")
 
-    def require_simclr_head(self, method: str) -> None:
-        if self.model.network.projection is None:
-            raise Error(f"{method} needs a SimCLR head and {self.model.name} has none: train with --task simclr.")
+    def require_head(self, method: str, task: str) -> None:
+        if self.model.config.secondary_task != task:
+            head = {"simclr": "a SimCLR", "rsp": "an RSP"}[task]
+            raise Error(
+                f"{method} needs {head} head and {self.model.name} has none: train or profile it with --task {task}."
+            )
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,8 @@ COMMANDS = {
     "context": "classify patches with less and less of their surroundings",
     "report": "write a page with each slide's map, shift, adaptation and context",
     "import": "make a model folder from another tool's classifier",
-    "train": "train a model that can adapt, from labelled patches",
-    "profile": "give a model a profile of its source domain, from tissue with or without labels",
+    "train": "train a model that can adapt, from labelled patches or annotated slides",
+    "profile": "give a model a profile and a self-supervised head, from tissue with or without labels",
     "pixelcnn": "train a PixelCNN on unlabelled tissue, with no classifier",
     "evaluate": "compare adaptation methods on labelled patches",
 }

@@ -1,6 +1,6 @@
 """Command-line options that several commands share."""
 
-from argparse import SUPPRESS, ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin
@@ -59,11 +59,13 @@ def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]])
             for owner, each in fields.items()
             if not each.is_required() and each.default is not None
         ]
+        kind: dict[str, Any] = {"action": BooleanOptionalAction} if field.annotation is bool else {}
+        if get_origin(field.annotation) is Literal:
+            kind["choices"] = get_args(field.annotation)
         group.add_argument(
             f"--{name.replace('_', '-')}",
             default=SUPPRESS,
-            required=field.is_required(),
-            choices=get_args(field.annotation) if get_origin(field.annotation) is Literal else None,
+            **kind,
             help=f"{field.description}{' (default: ' + ', '.join(defaults) + ')' if defaults else ''}",
         )
 

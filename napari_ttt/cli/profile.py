@@ -13,6 +13,7 @@ from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.results.derived_models import save_profiled
 from napari_ttt.shift.likelihood import referred_to
 from napari_ttt.training.density import fit_density
+from napari_ttt.training.head_fitting import with_head
 from napari_ttt.training.profiling import build_profile
 
 
@@ -26,10 +27,12 @@ def run(arguments: list[str]) -> int:
     add("--no-labels", action="store_true", help="ignore class folders and labels, and use the model's predictions")
     add("--mpp", type=float, help="µm per pixel, in place of what the slides record")
     add("--layers", nargs="+", default=[], metavar="LAYER", help="further layers at which the DSM can then be taken")
+    add("--task", choices=("simclr", "rsp", "none"), help="the head to fit (default: simclr, unless the model has one)")
+    add("--steps", type=int, default=200, help="of fitting that head (default: 200)")
     add("--pixelcnn-steps", type=int, default=0, metavar="N", help="also train a PixelCNN; 4000 is usual")
     options = parser.parse_args(arguments)
-    if options.pixelcnn_steps < 0:
-        raise Error("--pixelcnn-steps must be 0 or more.")
+    if options.pixelcnn_steps < 0 or options.steps < 1:
+        raise Error("--pixelcnn-steps must be 0 or more, and --steps 1 or more.")
     original, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
     require_vacant(options.out)
     config = original.config
@@ -39,6 +42,8 @@ def run(arguments: list[str]) -> int:
     else:
         data = collect(options.data, config, stride=config.patch_size_pixels, mpp=options.mpp)
     with progress_bar() as progress:
+        if (task := options.task or ("none" if config.secondary_task else "simclr")) != "none":
+            original = with_head(original, task, data.patches, options.steps, runtime, progress)
         profile, density = build_profile(original.network, data, runtime, progress, options.layers), original.density
         if options.pixelcnn_steps:
             density = fit_density(data.patches, config.spacing_um_px, options.pixelcnn_steps, runtime, 0, progress)

@@ -4,8 +4,10 @@ from napari_ttt.adaptation.api import adapt
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
 from napari_ttt.context.sweep import ContextSweep
+from napari_ttt.files import replacing
 from napari_ttt.results.report import REPORT_FILE, write_report
 from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
+from napari_ttt.results.tables import write_record
 from napari_ttt.shift.likelihood import likelihood_of
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
@@ -13,6 +15,7 @@ from napari_ttt.shift.survey import predict_and_survey
 from napari_ttt.slides.region import Region
 
 _SWEPT_PATCHES = 128
+_RECORD_FILE = "report.json"
 
 
 def run(arguments: list[str]) -> int:
@@ -42,6 +45,8 @@ def run(arguments: list[str]) -> int:
             job.truth(swept.boxes),
         )
         write_report(job.folder / REPORT_FILE, SlideResults(job.slide, model, runs.keywords, regions=[found]))
+        with replacing(job.folder, [_RECORD_FILE]) as draft:
+            write_record(draft / _RECORD_FILE, job.record)
         return f"{found.shift.headline if found.shift else ''} {adapted.report}".strip()
 
     return runs.each(work)

@@ -57,6 +57,7 @@ def slide_parser(name: str, slides_help: str | None = None) -> ArgumentParser:
     add_slide_options(parser, slides_help)
     parser.add_argument("--out", type=Path, required=True, help="results go to OUT/<slide>/")
     parser.add_argument("--overwrite", action="store_true", help="replace this command's earlier results")
+    parser.add_argument("--missing-mpp", type=float, help="µm per pixel of just those slides that record none")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels")
     add_annotation_options(parser, place)
@@ -83,6 +84,8 @@ class SlideRuns:
 
     def open(self, path: Path, folder: Path, progress: Progress) -> SlideRun:
         slide = open_slide(path, self._options.mpp, icc=self._options.icc)
+        if slide.mpp is None and (mpp := self._options.missing_mpp) is not None:
+            slide = slide.reopened((mpp, mpp), icc=slide.icc)
         if not self._options.overwrite and not all(read_run(each).slide.is_of(slide) for each in record_paths(folder)):
             raise Error(f"{folder} holds the results of another slide of this name: choose another --out.")
         annotated = annotations_for(slide, self.model, self._options)

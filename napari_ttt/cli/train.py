@@ -1,61 +1,148 @@
 """napari-ttt train"""
 
 import shlex
+import shutil
+import sys
+from argparse import Namespace
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
+
+import numpy as np
 
 from napari_ttt.cli.options import add_settings, command_parser, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.cli.training_data import add_data_options, read_data
 from napari_ttt.errors import Error, explaining_invalid
-from napari_ttt.files import require_vacant
-from napari_ttt.inference.labelled import read_labelled
-from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.models.storage import save_model
+from napari_ttt.files import plain_name, require_vacant
+from napari_ttt.inference.labelled import LabelledPatches
+from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.results.tables import Record
+from napari_ttt.results.training import (
+    CURVES_FILE,
+    read_trained,
+    save_trained,
+    write_curves,
+    write_domains,
+    write_sweep,
+)
 from napari_ttt.training.card import write_card
-from napari_ttt.training.run import score, train
-from napari_ttt.training.settings import TrainingSettings
-from napari_ttt.training.split import choose_validation
+from napari_ttt.training.run import train
+from napari_ttt.training.settings import PRESETS, TrainingSettings
+from napari_ttt.training.split import split_off_validation
 
 _RECORDS = {"train": TrainingSettings}
+_HELD_OUT = "the held-out domain"
+Tests = Mapping[str, LabelledPatches]
 
 
 def run(arguments: list[str]) -> int:
     parser = command_parser("train")
-    parser.add_argument("data", type=Path, help="a folder of class folders, or a CSV with path and label columns")
-    parser.add_argument("--out", type=Path, required=True, help="the model folder to make")
-    parser.add_argument("--test", type=Path, help="more labelled patches, scored for the model card")
-    parser.add_argument("--test-slides", nargs="+", metavar="SLIDE", help="slides to keep out of training, and score")
+    add_data_options(parser)
+    parser.add_argument("--out", type=Path, required=True, help="the folder to make; the same command resumes")
+    parser.add_argument("--preset", choices=PRESETS, help="a paper's recipe, which other options change")
     parser.add_argument("--credit", help="whose data this is, for the model card")
+    study = parser.add_mutually_exclusive_group()
+    study.add_argument("--sweep", nargs="+", type=float, metavar="λ", help="a model for each task weight, and a table")
+    study.add_argument(
+        "--leave-one-domain-out",
+        nargs="+",
+        type=int,
+        metavar="SEED",
+        help="a model for each domain and seed, and a table",
+    )
     add_settings(parser, _RECORDS)
     options = parser.parse_args(arguments)
-    with explaining_invalid("These settings"):
-        settings = TrainingSettings(**given_settings(options, _RECORDS))
-    runtime = choose_runtime(options.device, options.precision)
-    require_vacant(options.out)
-
-    data = read_labelled(options.data)
-    held_out = {}
-    if options.test:
-        held_out[options.test.as_posix()] = test = read_labelled(options.test, data.classes)
-        if test.side_px != data.side_px:
-            raise Error(f"The test patches are {test.side_px} px and the others {data.side_px} px: use one size.")
-    if options.test_slides:
-        is_test = data.on_slides(options.test_slides)
-        if is_test.all():
-            raise Error("Every slide is a test slide: leave some to train on.")
-        held_out[f"slides {', '.join(options.test_slides)}"], data = (
-            data.subset(is_test),
-            data.subset(~is_test),
+    settings = _settings({**PRESETS.get(options.preset, {}), **given_settings(options, _RECORDS)})
+    runs = _Runs(
+        choose_runtime(options.device, options.precision),
+        shlex.join(["napari-ttt", "train", *arguments]),
+        options.credit,
+    )
+    if options.sweep or options.leave_one_domain_out:
+        table = (_sweep if options.sweep else _leave_one_domain_out)(
+            options, settings, runs, *read_data(options, settings)
         )
-    is_validation = choose_validation(data, settings.validation, settings.seed)
-    if is_validation.any():
-        held_out["validation"], data = data.subset(is_validation), data.subset(~is_validation)
-
-    with progress_bar() as progress:
-        model = train(options.out.resolve().name, data, settings, runtime, progress)
-        scores = [score(name, model, patches, runtime, progress) for name, patches in held_out.items()]
-    command = shlex.join(["napari-ttt", "train", *arguments])
-    save_model(model, options.out, write_card(model, len(data), scores, runtime, command, options.credit))
-    for result in scores:
-        print(f"{result.name}: balanced accuracy {result.balanced_accuracy:.1%} on {len(result.labels):,} patches")
+        print(
+            "\n".join(
+                "  ".join(f"{cell:{len(title)}}" for cell, title in zip(row, table[0], strict=True)) for row in table
+            )
+        )
+    else:
+        require_vacant(options.out)
+        runs.train(options.out, settings, *read_data(options, settings))
     print(f"Saved {options.out}")
     return 0
+
+
+@dataclass(frozen=True)
+class _Runs:
+    runtime: Runtime
+    command: str
+    credit: str | None
+
+    def train(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> None:
+        work = out.resolve().with_name(f"{out.resolve().name}.unfinished")
+        note = "Going on from the checkpoint" if work.exists() else f"Checkpoints and {CURVES_FILE} go"
+        print(f"{note} in {work}", file=sys.stderr)
+        with progress_bar() as progress:
+            trained = train(
+                out.resolve().name,
+                data,
+                settings,
+                self.runtime,
+                progress,
+                tests=tests,
+                checkpoints=work,
+                on_check=lambda history: write_curves(work, {"": history}),
+            )
+        card = write_card(
+            trained.model, trained.patch_count, trained.scores, trained.kept, self.runtime, self.command, self.credit
+        )
+        save_trained(trained, settings, card, out)
+        shutil.rmtree(work)
+        for result in trained.scores:
+            print(f"{result.name}: balanced accuracy {result.balanced_accuracy:.1%} on {len(result.labels):,} patches")
+
+    def record_of(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> Record:
+        """Trains it, unless an earlier start of the study did."""
+        if read_trained(out, settings) is None:
+            self.train(out, settings, data, tests)
+        return read_trained(out, settings) or {}
+
+
+def _settings(values: Record) -> TrainingSettings:
+    with explaining_invalid("These settings"):
+        return TrainingSettings(**values)
+
+
+def _sweep(
+    options: Namespace, settings: TrainingSettings, runs: _Runs, data: LabelledPatches, tests: Tests
+) -> list[list[str]]:
+    if (
+        settings.task == "none"
+        or split_off_validation(data, settings.validation, settings.seed, settings.validation_by)[1] is None
+    ):
+        raise Error("A sweep compares validation losses of two tasks: it needs a --task, and patches held out.")
+    each = {weight: _settings({**settings.model_dump(), "task_weight": weight}) for weight in options.sweep}
+    records = {weight: runs.record_of(options.out / f"lambda-{weight:g}", each[weight], data, tests) for weight in each}
+    return write_sweep(options.out, {weight: record["history"] for weight, record in records.items()})
+
+
+def _leave_one_domain_out(
+    options: Namespace, settings: TrainingSettings, runs: _Runs, data: LabelledPatches, tests: Tests
+) -> list[list[str]]:
+    """The held-out domain is in no batch, no validation and no profile."""
+    if len(domains := np.unique(data.domains).tolist()) < 2:
+        raise Error("Leaving a domain out takes two or more: pass --domains, or add a domain column to the list.")
+    seeded = {
+        seed: _settings({**settings.model_dump(), "keep": "best", "seed": seed})
+        for seed in options.leave_one_domain_out
+    }
+    scores = {}
+    for number, domain in enumerate(domains, 1):
+        rest, held_out = data.subset(data.domains != domain), {**tests, _HELD_OUT: data.subset(data.domains == domain)}
+        stem = options.out / f"{number}-without-{plain_name(domain)}"
+        records = (runs.record_of(stem / f"seed-{seed}", each, rest, held_out) for seed, each in seeded.items())
+        scores[domain] = [record["scores"][_HELD_OUT] for record in records]
+    return write_domains(options.out, scores)

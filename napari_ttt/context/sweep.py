@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from torch import Tensor
@@ -39,6 +39,8 @@ class ContextSweep:
     probabilities: np.ndarray = field(repr=False)  # (sizes, n, classes)
     is_done: np.ndarray = field(repr=False)  # (sizes, n)
     is_missing: np.ndarray = field(repr=False)  # (n,): on a damaged tile, with NaN for its probabilities
+
+    provenance: dict[str, Any] = field(default_factory=dict, repr=False)  # how it was made, where it was reopened
 
     @classmethod
     def empty(cls, patches: Patches, model: Model, centre: int | None = None, fill: str = "black") -> Self:
@@ -110,7 +112,7 @@ class ContextSweep:
             self.probabilities[:, own_rows],
             self.is_done[:, own_rows],
         )
-        return whole
+        return replace(whole, provenance=self.provenance)
 
     def finished_sizes(self) -> Self:
         """The sizes that every patch has."""

@@ -57,6 +57,12 @@ class Patches(ABC):
     def independent_count(self) -> int:
         return len(self)
 
+    def widened(self, factor: int) -> "Patches":
+        """Fields this many times as wide around the same centres, with as many pixels."""
+        raise Error(
+            "RSP takes wider fields around each patch, which files of patches lack: give slides, or use simclr."
+        )
+
     def chunks(self, size: int) -> list[np.ndarray]:
         """All indices, in groups of at most `size` that are cheap to read together."""
         return np.split(np.arange(len(self)), range(size, len(self), size))
@@ -81,7 +87,7 @@ class LoadedPatches(Patches):
 
 @dataclass(frozen=True, eq=False)
 class FilePatches(Patches):
-    paths: Sequence[Path]
+    paths: Sequence[str | Path] | np.ndarray
     resized_px: int | None = None
 
     def __len__(self) -> int:
@@ -90,16 +96,16 @@ class FilePatches(Patches):
     @property
     def names(self) -> list[str]:
         """The paths, from the folder that they share."""
-        root = os.path.commonpath([path.absolute().parent for path in self.paths])
-        return [path.absolute().relative_to(root).as_posix() for path in self.paths]
+        paths = [Path(path).absolute() for path in self.paths]
+        root = os.path.commonpath([path.parent for path in paths])
+        return [path.relative_to(root).as_posix() for path in paths]
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
-        pixels = np.stack([_read_image(self.paths[index]) for index in indices])
-        images = torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
-        return _resize(images, self.resized_px) if self.resized_px else images
+        pixels = np.stack([_read_image(self.paths[index], self.resized_px) for index in indices])
+        return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
 
     def subset(self, indices: np.ndarray) -> "FilePatches":
-        return replace(self, paths=[self.paths[index] for index in indices])
+        return replace(self, paths=np.asarray(self.paths)[indices])
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,6 +135,9 @@ class JoinedPatches(Patches):
         pixels = torch.cat([self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)])
         return pixels[np.argsort(np.argsort(owners, kind="stable")).tolist()]
 
+    def widened(self, factor: int) -> "JoinedPatches":
+        return replace(self, parts=[part.widened(factor) for part in self.parts])
+
     def subset(self, indices: np.ndarray) -> "JoinedPatches":
         return replace(self, owners=self.owners[indices], rows=self.rows[indices])
 
@@ -157,6 +166,9 @@ class SlidePatches(Patches):
 
     def subset(self, indices: np.ndarray) -> "SlidePatches":
         return replace(self, cells=self.cells[indices])
+
+    def widened(self, factor: int) -> "SlidePatches":
+        return replace(self, grid=self.grid.with_patch(factor * self.grid.patch_px))
 
     def recut(self, shape: PatchShape) -> "SlidePatches":
         """Another model's patches around the same centres."""
@@ -225,9 +237,10 @@ def _resize(pixels: Tensor, side_px: int) -> Tensor:
     return resized.round_().to(torch.uint8)
 
 
-def _read_image(path: Path) -> np.ndarray:
+def _read_image(path: str | Path, side_px: int | None) -> np.ndarray:
     try:
         with Image.open(path) as image:
-            return np.asarray(image.convert("RGB"))
+            rgb = image.convert("RGB")
+            return np.asarray(rgb.resize((side_px, side_px), Image.Resampling.BILINEAR) if side_px else rgb)
     except OSError as error:
         raise Error(f"{path} cannot be read as an image ({error}): replace or remove it.") from error

@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
+_MANY_PATCHES = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Prediction:
@@ -24,6 +26,8 @@ class Prediction:
     classes: list[str]
     probabilities: np.ndarray  # (n, classes)
     missing_boxes: np.ndarray = field(default_factory=lambda: np.empty((0, 4), int))  # of patches on damaged tiles
+
+    provenance: dict[str, Any] = field(default_factory=dict, repr=False)  # how it was made, where it was reopened
 
     @classmethod
     def of_intact(cls, patches: SlidePatches, classes: list[str], indices: np.ndarray, values: np.ndarray) -> Self:
@@ -65,9 +69,15 @@ def predict(
     patches = select_patches(slide, model.config, region, stride, tissue_only)
     outputs = engine.classify(patches, progress=progress)
     prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.probabilities)
-    if note := missing_note(len(prediction.missing_boxes)):
+    for note in filter(None, (missing_note(len(prediction.missing_boxes)), constant_note(prediction.probabilities))):
         logging.getLogger("napari_ttt").warning("%s: %s", slide.path.name, note)
     return prediction
+
+
+def constant_note(probabilities: np.ndarray) -> str:
+    if len(probabilities) < _MANY_PATCHES or np.ptp(probabilities, axis=0).max() > 1e-4:
+        return ""
+    return "Every patch gets the same answer: check the model's normalisation and µm/px."
 
 
 def count_changes(before: Prediction, after: Prediction) -> list[tuple[str, str, int]]:

@@ -67,7 +67,7 @@ class ModelConfig(_Frozen):
     format_version: int = FORMAT_VERSION
     encoder_stages: PositiveInt | None = None  # stages kept after the stem; None keeps all
     centre_pixels: PositiveInt | None = None  # the middle square that a label describes; None is all
-    secondary_task: Literal["simclr"] | None = None
+    secondary_task: Literal["simclr", "rsp"] | None = None
     adapted_by: tuple[str, ...] = ()  # the methods that made it from the trained model
     has_colour_map: bool = False
     patch_step: PatchStep | None = None

@@ -14,6 +14,7 @@ from napari_ttt.models.foreign.importing import import_module, import_weights
 from napari_ttt.models.hub import download
 from napari_ttt.models.model import Model
 from napari_ttt.models.storage import CONFIG_FILE, MODEL_FILES, WEIGHTS_FILE, read_model
+from napari_ttt.models.weights import read_weights, without_wrappers
 from napari_ttt.progress import Progress, silent
 from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.zoo import HUB_PREFIX, TIATOOLBOX_MODELS, TIATOOLBOX_REPOSITORY, WSINFER_MODELS, WSINFER_OWNER
@@ -43,8 +44,9 @@ def load_model(
         raise Error(f"A {type(source).__name__} is no model: give a name, a path or a torch.nn.Module.")
     name, path = _locate(source, progress)
     if path.is_file():
-        known, settings = describe_file(path.stem)
-        return import_weights(name, path, given.over(known), settings)
+        weights = without_wrappers(read_weights(path))
+        known, settings = describe_file(path.stem, weights)
+        return import_weights(name, weights, given.over(known), settings)
     config = _read_json(path / CONFIG_FILE)
     if "format_version" in config:
         if any(value is not None for value in facts.values()):
@@ -52,10 +54,10 @@ def load_model(
         return read_model(name, path, config, module)
     with explaining_invalid(f"{path / CONFIG_FILE}, which should be WSInfer's or timm's,"):
         known, settings = describe_config(config)
-    weights = [path / file for file in (WEIGHTS_FILE, _PICKLED_WEIGHTS) if (path / file).exists()]
-    if not weights:
+    files = [path / file for file in (WEIGHTS_FILE, _PICKLED_WEIGHTS) if (path / file).exists()]
+    if not files:
         raise Error(f"{name} has neither {WEIGHTS_FILE} nor {_PICKLED_WEIGHTS}: add one. TorchScript is never run.")
-    return import_weights(name, weights[0], given.over(known), settings)
+    return import_weights(name, without_wrappers(read_weights(files[0])), given.over(known), settings)
 
 
 def _locate(source: str | os.PathLike[str], progress: Progress) -> tuple[str, Path]:

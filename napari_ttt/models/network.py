@@ -12,8 +12,8 @@ from torch.nn import functional
 from napari_ttt.errors import Error
 from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.config import ModelConfig
+from napari_ttt.models.heads import OrderHead, projection_head
 
-PROJECTION_WIDTH = 128
 _MOMENTS = ("mean", "var")
 
 
@@ -46,12 +46,20 @@ class Network(nn.Module):
         with torch.no_grad():
             width = self.encode(torch.zeros(1, 3, self.input_pixels, self.input_pixels)).shape[1]
         self.classifier = nn.Linear(width, config.num_classes)
-        self.projection = None
-        if config.secondary_task == "simclr":
-            self.projection = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, PROJECTION_WIDTH))
+        self.add_head(config.secondary_task)
         self.spares_blank_patches = False
         if config.spares_blank_patches:
             self.spare_blank_patches()
+
+    def add_head(self, task: str | None) -> None:
+        """An untrained self-supervised head, in the place of any other."""
+        width = self.classifier.in_features
+        self.projection = projection_head(width) if task == "simclr" else None
+        self.order_head = OrderHead(width) if task == "rsp" else None
+
+    @property
+    def secondary_head(self) -> nn.Module | None:
+        return self.projection or self.order_head
 
     def encode(self, pixels: Tensor) -> Tensor:
         images = pixels.float() if self.colour is None else self.colour(pixels)

@@ -1,6 +1,6 @@
 """The model folder: config.json, model.safetensors, and optionally a profile, a PixelCNN and a card."""
 
-import copy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.files import new_folder
 from napari_ttt.models.config import FORMAT_VERSION, ModelConfig
 from napari_ttt.models.foreign.architectures import build
-from napari_ttt.models.foreign.importing import network_around
+from napari_ttt.models.foreign.importing import copy_of, network_around
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.models.pixelcnn_file import PIXELCNN_FILE, load_pixelcnn, write_pixelcnn
@@ -43,7 +43,7 @@ def read_model(name: str, folder: Path, settings: dict[str, Any], module: nn.Mod
     return Model(name, config, network.eval().requires_grad_(False), profile, density=density)
 
 
-def save_model(model: Model, folder: Path, card: str) -> None:
+def save_model(model: Model, folder: Path, card: str, add_files: Callable[[Path], None] | None = None) -> None:
     weights = {name: _compact(tensor.cpu().contiguous()) for name, tensor in model.network.state_dict().items()}
     with new_folder(folder) as draft:
         (draft / CONFIG_FILE).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -53,6 +53,8 @@ def save_model(model: Model, folder: Path, card: str) -> None:
             write_profile(draft / _PROFILE, model.profile, model.network)
         if model.density:
             write_pixelcnn(draft, model.density)
+        if add_files:
+            add_files(draft)
 
 
 def _untrained(name: str, config: ModelConfig, module: nn.Module | None) -> Network:
@@ -63,7 +65,7 @@ def _untrained(name: str, config: ModelConfig, module: nn.Module | None) -> Netw
         return network_around(config, build(config.library, *recipe))
     if module is None:
         raise Error(f"{name} was saved from a {config.architecture}: load it in Python, with module= one of those.")
-    return network_around(config, copy.deepcopy(module))
+    return network_around(config, copy_of(module))
 
 
 def _compact(tensor: torch.Tensor) -> torch.Tensor:

@@ -1,6 +1,7 @@
 """Reading weights without running any code, and loading them strictly."""
 
 import pickle
+import struct
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -24,7 +25,7 @@ def read_weights(path: Path) -> dict[str, Tensor]:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except (OSError, safetensors.SafetensorError) as error:
         raise Error(f"{path} is missing or damaged ({error}): copy it again.") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError) as error:
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, struct.error) as error:
         raise Error(
             f"{path} is not plain weights. It is damaged, or holds code (a whole model, or TorchScript), "
             "which is never run: save model.state_dict() instead."

@@ -42,7 +42,7 @@ def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: np.n
         (as_cell_text(name), sweep, truth)
         for (name, sweep), truth in zip(sweeps.items(), labels_for_each(sweeps, labels), strict=True)
     ]
-    record = {**run, **_describe(first), "fill": first.borders.fill}
+    record = {**run, **first.provenance, **_describe(first), "fill": first.borders.fill}
     for name, other in list(sweeps.items())[1:]:
         shared = first.stability.swinging_in_both(other.stability)
         record["versus"] = {

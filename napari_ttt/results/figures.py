@@ -62,8 +62,8 @@ def plot_view(screenshot: np.ndarray, key: Key, title: str) -> Figure:
     axes.set_axis_off()
     axes.set_title(title, parse_math=False)
     swatches = [Patch(facecolor=colour / 255, edgecolor="grey") for colour in key.colours]
-    names = [" · ".join(filter(None, row)) for row in key.rows]
-    legend = figure.legend(swatches, names, title=" · ".join(key.header), loc="outside right center", fontsize=8)
+    title, *names = (f"{name}: {' | '.join(values)}" if values else name for name, *values in (key.header, *key.rows))
+    legend = figure.legend(swatches, names, title=title, loc="outside right center", fontsize=8)
     for text in (legend.get_title(), *legend.get_texts()):
         text.set(parse_math=False, fontsize=8)
     return figure
@@ -107,5 +107,5 @@ def _tissue(slide: Slide, bounds: Sequence[float]) -> tuple[np.ndarray, tuple[fl
         if max(end - first) <= _PICTURE_PX or number == len(slide.levels) - 1:
             break
     (left, top), (right, bottom) = first * downsample, end * downsample
-    x, y, width, height = *first.tolist(), *(end - first).tolist()
+    x, y, width, height = np.r_[first, end - first].tolist()
     return slide.read_for_viewing(x, y, width, height, number), (left, right, bottom, top)

@@ -12,7 +12,7 @@ from napari_ttt.results.tables import FORMAT_VERSION
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
-_RECORD_NAMES = ("run.json", "shift.json", "shift-map.json", "context.json", "marks.json")
+_RECORD_NAMES = ("run.json", "shift.json", "shift-map.json", "context.json", "marks.json", "report.json")
 _MAX_BYTES = 100_000_000
 
 
@@ -25,6 +25,7 @@ class SlideRecord(BaseModel):
     width: int
     height: int
     mpp: float
+    mpp_xy: tuple[float, float] | None = None
     fingerprint: str | None = None
     icc: bool = False
 
@@ -60,6 +61,15 @@ class Run(BaseModel, arbitrary_types_allowed=True):
     reference_sha256: str | None = None
     centre_px: int | None = None
     fill: str = "black"
+    versions: dict[str, str] = {}
+    device: str = ""
+    precision: str = ""
+    class_map_precision: str | None = None
+
+    @property
+    def provenance(self) -> dict[str, Any]:
+        facts = {"versions": self.versions, "device": self.device, "precision": self.precision}
+        return {**facts, "class_map_precision": self.class_map_precision or self.precision}
 
     @property
     def basis(self) -> tuple:

@@ -1,6 +1,7 @@
 """A result folder's tables, read back onto their slide."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -65,7 +66,7 @@ class _Tables:
         path = record.with_name("predictions.csv")
         patches, values = self.read(path, probability_columns(self._model.classes), most=1)
         missing = np.array(run.missing_patches, int).reshape(-1, 4)
-        return Prediction(patches, self._model.classes, values, missing)
+        return Prediction(patches, self._model.classes, values, missing, run.provenance)
 
     def shift_map(self, path: Path, run: Run) -> ShiftMap:
         header, _ = read_table(path, BOX_COLUMNS)
@@ -81,7 +82,7 @@ class _Tables:
             raise _damaged(path, "it has other context sizes than its record")
         sizes = np.searchsorted(-sweep.context_px, -values[:, 0])
         sweep.probabilities[sizes, rows], sweep.is_done[sizes, rows] = values[:, 1:], True
-        return sweep
+        return replace(sweep, provenance=run.provenance)
 
     def read(self, path: Path, columns: Sequence[str], most: float | None = None) -> tuple[SlidePatches, np.ndarray]:
         """In the grid's order, however the rows were sorted since. Values lie from 0 to `most`, where that is given."""

@@ -83,7 +83,7 @@ def write_prediction(
         write_table(draft / PREDICTION_FILES[0], header, numeric_rows(prediction.boxes, prediction.probabilities))
         if geojson is not None:
             write_geojson(draft / GEOJSON_FILE, prediction, **geojson)
-        write_record(draft / PREDICTION_FILES[-1], {**run, **found})
+        write_record(draft / PREDICTION_FILES[-1], {**run, **prediction.provenance, **found})
 
 
 def write_marks(folder: Path, boxes: np.ndarray, labels: Sequence[int], run: Record) -> None:

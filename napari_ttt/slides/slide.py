@@ -65,10 +65,14 @@ class Slide:
         x, y = self.mpp_xy or (0, 0)
         return self.mpp_source if x == y else f"{x:.4g} across and {y:.4g} down, {self.mpp_source}"
 
-    def reopened(self, mpp: float | None, *, icc: bool) -> "Slide":
-        """Giving its own `mpp` keeps what the file records."""
+    def reopened(self, mpp_xy: tuple[float, float] | None, *, icc: bool) -> "Slide":
+        """At the scale that the file records, or else with square pixels."""
         recorded = Slide(self.path, self.reader, icc=icc)
-        return recorded if mpp == recorded.mpp else Slide(self.path, self.reader, mpp, icc=icc)
+        return (
+            recorded
+            if mpp_xy in (None, recorded.mpp_xy)
+            else Slide(self.path, self.reader, sum(mpp_xy or ()) / 2, icc=icc)
+        )
 
     def require_mpp(self) -> float:
         return sum(self.require_mpp_xy()) / 2

@@ -20,11 +20,24 @@ def mild(images: Tensor, random: Generator) -> Tensor:
     return jitter_colour(flip(images, random), random, strength=0.1, hue=0.02)
 
 
+def stain(images: Tensor, random: Generator) -> Tensor:
+    return mild(jitter_stains(images, random, 0.25), random)
+
+
+def photograph(images: Tensor, random: Generator) -> Tensor:
+    """DGM-DR's kinds of change, for images that are not stained tissue."""
+    images = warp(images, random, min_area=0.7, max_angle=np.pi)
+    return vary_sharpness(jitter_colour(images, random, strength=0.3, hue=0.1, grey_chance=0.2), random)
+
+
 def strong(images: Tensor, random: Generator) -> Tensor:
     """For a model that should hold up across stains and scanners."""
     images = warp(images, random, min_area=0.7, max_angle=np.pi)
     images = jitter_colour(jitter_stains(images, random, 0.25), random, strength=0.25, hue=0.05)
     return vary_sharpness(images, random)
+
+
+AUGMENTATIONS = {each.__name__: each for each in (mild, stain, strong, photograph)}
 
 
 def simclr_view(images: Tensor, random: Generator) -> Tensor:

@@ -22,12 +22,16 @@ class Score:
         return {label: np.mean(self.predicted[self.labels == label] == label) for label in np.unique(self.labels)}
 
     @property
+    def accuracy(self) -> float:
+        return float(np.mean(self.labels == self.predicted))
+
+    @property
     def balanced_accuracy(self) -> float:
         return float(np.mean(list(self.recalls.values())))
 
 
 def write_card(
-    model: Model, patch_count: int, scores: list[Score], runtime: Runtime, command: str, credit: str | None
+    model: Model, patch_count: int, scores: list[Score], kept: str, runtime: Runtime, command: str, credit: str | None
 ) -> str:
     config = model.config
     lines = [
@@ -53,7 +57,7 @@ def write_card(
             ["---"] * (len(scores) + 1),
             ["Patches", *(f"{len(score.labels):,}" for score in scores)],
             ["**Balanced accuracy**", *(f"**{score.balanced_accuracy:.1%}**" for score in scores)],
-            ["Accuracy", *(f"{np.mean(score.labels == score.predicted):.1%}" for score in scores)],
+            ["Accuracy", *(f"{score.accuracy:.1%}" for score in scores)],
         ]
         for label, name in enumerate(model.classes):
             recalls = (score.recalls.get(label) for score in scores)
@@ -64,7 +68,7 @@ def write_card(
             "",
             "## Held-out accuracy",
             "",
-            "The last step's weights are kept, so no score chose them.",
+            kept,
             "",
         ]
         lines += [f"| {' | '.join(row)} |" for row in rows]

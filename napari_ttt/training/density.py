@@ -12,7 +12,7 @@ from napari_ttt.models.pixelcnn import CROP_PX, Density, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.shift.crops import CropScorer
 from napari_ttt.tasks.augment import flip
-from napari_ttt.training.schedule import warm_cosine
+from napari_ttt.training.schedule import set_rate
 
 _BATCH_PATCHES = 16
 _CROPS_A_PATCH = 2
@@ -32,8 +32,8 @@ def fit_density(
     others = [weights for name, weights in network.named_parameters() if not name.startswith("guess.")]
     optimiser = torch.optim.Adam(others, _LEARNING_RATE)
     optimiser.add_param_group({"params": slow, "lr": _LEARNING_RATE / 10})
-    schedule = warm_cosine(optimiser, steps)
     for step in range(1, steps + 1):
+        set_rate(optimiser, "cosine", step - 1, steps)
         indices, pixels = patches.read_intact(random.integers(len(patches), size=_BATCH_PATCHES), runtime.device)
         require_intact(len(indices))
         assert pixels is not None
@@ -44,7 +44,6 @@ def fit_density(
             loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
         optimiser.step()
-        schedule.step()
         progress(Step("Training the PixelCNN", step, steps, loss.item()))
     network.cpu().requires_grad_(False).zero_grad()
     source = patches.subset(patches.sample_indices(_SOURCE_CROPS, seed))

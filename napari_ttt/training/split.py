@@ -12,13 +12,39 @@ def take_half(data: LabelledPatches, half: str) -> LabelledPatches:
     return data.subset(is_for_tuning if half == "tune" else ~is_for_tuning)
 
 
+def split_off_validation(
+    data: LabelledPatches, share: float, seed: int, by: str = "slide"
+) -> tuple[LabelledPatches, LabelledPatches | None]:
+    """As the data's split column says or else, from each domain, by whole slides where there are several."""
+    chosen = data.splits == "validation"
+    if not chosen.any() and share > 0:
+        for domain in np.unique(data.domains):
+            part = data.subset(data.domains == domain) if domain else data
+            is_by_slide = by == "slide" and len(np.unique(part.slides)) > 1
+            chosen[data.domains == domain] = (_choose_slides if is_by_slide else choose_validation)(part, share, seed)
+    return (data.subset(~chosen), data.subset(chosen)) if chosen.any() else (data, None)
+
+
+def _choose_slides(data: LabelledPatches, share: float, seed: int) -> np.ndarray:
+    """Where every slide is more than the share, the smallest that leaves each class half of its patches."""
+    if (chosen := _choose_groups(data, data.slides, share, seed)).any():
+        return chosen
+    names, sizes = np.unique(data.slides, return_counts=True)
+    totals = np.bincount(data.labels, minlength=len(data.classes))
+    for name in names[np.argsort(sizes, kind="stable")]:
+        if np.all(2 * np.bincount(data.labels[data.slides == name], minlength=len(totals)) <= totals):
+            return data.slides == name
+    return chosen
+
+
 def choose_validation(data: LabelledPatches, share: float, seed: int) -> np.ndarray:
     """A mask of at most `share` of each class, in whole regions, or else whole slides, where those are known."""
-    groups: np.ndarray
-    if all(data.regions):
-        groups = np.char.add(np.char.add(data.slides, "/"), data.regions)
-    else:
-        groups = data.slides if all(data.slides) else np.arange(len(data))
+    if np.all(data.regions != ""):
+        return _choose_groups(data, np.char.add(np.char.add(data.slides, "/"), data.regions), share, seed)
+    return _choose_groups(data, data.slides if len(np.unique(data.slides)) > 1 else np.arange(len(data)), share, seed)
+
+
+def _choose_groups(data: LabelledPatches, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
     _, group_of = np.unique(groups, return_inverse=True)
     counts = np.zeros((group_of.max() + 1, len(data.classes)), int)
     np.add.at(counts, (group_of, data.labels), 1)

@@ -100,7 +100,11 @@ class Canvas(QObject):
     def draw_text(self) -> None:
         state, lines = self.workspace.state, []
         if state.analysis and self.scene:
-            lines = [self.scene.caption, *filter(None, [state.analysis.missing_note])]
+            class_map = state.analysis.class_map
+            lines = [
+                self.scene.caption,
+                *filter(None, [state.analysis.missing_note, class_map.note if class_map else ""]),
+            ]
             if self.hover is not None and self.viewer.mouse_over_canvas:
                 lines += readout(self.scene, state.analysis, state.display, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
@@ -260,7 +264,7 @@ class Canvas(QObject):
         newest = [layer for layer in layers if layer is not self._layers.get(_SLIDE)] or layers
         self._slide = None
         for layer in newest[:-1]:  # several were dropped at once
-            self.workspace.enlist(layer.metadata[SLIDE_KEY])
+            self.workspace.state.enlist(layer.metadata[SLIDE_KEY])
         self.workspace.show_slide(newest[-1].metadata[SLIDE_KEY] if newest else None)
 
     def _track_view(self) -> None:

@@ -13,7 +13,9 @@ from napari_ttt.errors import Error
 from napari_ttt.files import folder_name, new_folder, replacing
 from napari_ttt.results.colours import Key
 from napari_ttt.slides.annotations.reading import read_annotations
+from napari_ttt.viewer.examining import adapted_model
 from napari_ttt.viewer.jobs import Job
+from napari_ttt.viewer.region_result import Recipe
 from napari_ttt.viewer.state import Analysis, Comparison, Labelling
 from napari_ttt.viewer.workspace import Workspace
 
@@ -25,13 +27,25 @@ def import_annotations(workspace: Workspace, path: Path, then: Callable[[], None
     def read(job: Job, analysis: Analysis) -> None:
         annotations = read_annotations(path, analysis.slide, cropped=cropped)
         annotations.region()  # says so if none is on the slide
-        job.post(workspace.state.labellings.update, {analysis.slide: Labelling(annotations)})
+        job.post(workspace.state.labellings.update, {analysis.slide.reader: Labelling(annotations)})
         job.post(setattr, workspace.state, "message", annotations.summary)
         job.post(then)
 
     with workspace.action():
         analysis = workspace.require_analysis()
         workspace.jobs.start("annotations", "Reading the annotations", lambda job: read(job, analysis))
+
+
+def save_adapted_model(workspace: Workspace, recipe: Recipe, folder: Path) -> None:
+    def save(job: Job, analysis: Analysis) -> None:
+        from napari_ttt.results.derived_models import save_adapted
+
+        save_adapted(adapted_model(job, analysis, recipe), analysis.model, 1, folder)
+        job.post(setattr, workspace.state, "message", f"Saved {folder}")
+
+    with workspace.action():
+        analysis = workspace.require_analysis()
+        workspace.jobs.start(f"save {folder}", "Saving", lambda job: save(job, analysis))
 
 
 def export_folder(workspace: Workspace, parent: Path) -> None:

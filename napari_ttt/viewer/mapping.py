@@ -32,6 +32,7 @@ class Pace(NamedTuple):
 def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
     """Fill in what is left of the class map and, from the same pass, of the shift map."""
     from napari_ttt.inference.engine import engine_for
+    from napari_ttt.inference.prediction import constant_note
     from napari_ttt.inference.reading import require_intact
     from napari_ttt.shift.maps import Novelty
 
@@ -55,6 +56,8 @@ def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
             job.post(shift_map.add, indices, novelty(outputs.features))
         job.progress(Step("Mapping", done := done + len(indices), len(patches)))
     require_intact(done)
+    job.wait_for_updates()
+    job.post(setattr, class_map, "note", constant_note(class_map.probabilities[class_map.labels >= 0]))
     for each in filter(None, (class_map, shift_map)):
         job.post(setattr, each, "is_complete", True)
 

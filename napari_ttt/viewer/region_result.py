@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -122,6 +123,7 @@ class RegionResult:
     was_sweep_asked: bool = False
     sweeping: Sweeping | None = None
     versus: Sweeping | None = None
+    origin: tuple[Path, int] | None = None  # its folder and its place there, where it was reopened
     errors: dict[str, str] = field(default_factory=dict)  # by part
 
     @property

@@ -40,12 +40,18 @@ def open_results(workspace: Workspace, folder: Path) -> None:
         first = next(iter(runs.values()))
         alike = {path: run for path, run in runs.items() if run.basis == first.basis}
         source, model = _find_model(first.model, dict(workspace.state.models))
-        slide = workspace.listed(slide.reopened(first.slide.mpp, icc=first.slide.icc))
+        slide = workspace.state.listed(
+            slide.reopened(first.slide.mpp_xy or (first.slide.mpp, first.slide.mpp), icc=first.slide.icc)
+        )
         runtime = choose_runtime(workspace.device, workspace.precision)
         analysis = Analysis.of(slide, model, runtime, first.stride, first.tissue_only)
         _restore(job, analysis, read_results(alike, slide, model))
+        for number, result in enumerate(analysis.regions):
+            result.origin = (next(iter(runs)).parent.resolve(), number)
+        if not (analysis.shift_map or analysis.likelihood_map):
+            alike = {path: run for path, run in alike.items() if path.name != "shift-map.json"}
         left = len(runs) - len(alike)
-        note = f" {left} with another model or grid are left out." if left else ""
+        note = f" {left} are left out: of another model, grid or reference, or a region's shift map." if left else ""
         job.post(workspace.adopt, analysis, source, f"Opened {len(alike)} results from {folder.name}.{note}")
 
     with workspace.action():

@@ -34,6 +34,7 @@ class ClassMap(_SlideMap):
         self.counts = np.zeros(class_count, int)
         self.survey = Survey(patches)
         self.stored: Prediction | None = None
+        self.note = ""
 
     @classmethod
     def of(cls, stored: Prediction) -> ClassMap:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from napari_ttt.shift.reference import Reference
     from napari_ttt.slides.annotations.shapes import Annotations
     from napari_ttt.slides.grid import Grid
+    from napari_ttt.slides.readers.base import Reader
     from napari_ttt.slides.slide import Slide
 
 ADAPTED: Final = "adapted"
@@ -117,6 +118,14 @@ class Analysis:
     def cell_mm2(self) -> float:
         return self.grid.cell_mm2(self.slide.require_mpp_xy())
 
+    def take_over(self, old: Analysis) -> None:
+        """Keep the regions and marks of an analysis that this one replaces. A region is not reopened twice."""
+        origins = {each.origin for each in old.regions}
+        self.regions[:] = [*old.regions, *(each for each in self.regions if each.origin not in origins)]
+        self.selected, self.marks = next(reversed(self.regions), None), old.marks | self.marks
+        for result in old.regions:  # they may have been measured from another reference
+            result.shift = result.likelihood = None
+
     def select(self, region: Region | None) -> SlidePatches:
         from napari_ttt.inference.patches import select_patches
 
@@ -185,7 +194,7 @@ class Labelling:
 class State:
     slides: list[Slide] = field(default_factory=list)
     slide: Slide | None = None
-    labellings: dict[Slide, Labelling] = field(default_factory=dict)
+    labellings: dict[Reader, Labelling] = field(default_factory=dict)  # a slide keeps its reader at any scale
     models: dict[str, Model] = field(default_factory=dict)  # by bundled name, folder or hub address
     model_source: str | None = None
     runtime: Runtime | None = None
@@ -209,7 +218,7 @@ class State:
 
     @property
     def labelling(self) -> Labelling | None:
-        return self.labellings.get(self.slide) if self.slide else None
+        return self.labellings.get(self.slide.reader) if self.slide else None
 
     def truth_of(self, result: RegionResult) -> np.ndarray | None:
         return self.labelling.truth_of(result) if self.labelling else None
@@ -225,3 +234,18 @@ class State:
         )
         notes += ["sRGB"] if slide.icc else []
         return f"{slide.path.name} ({', '.join(notes)})" if notes else slide.path.name
+
+    def listed(self, slide: Slide) -> Slide:
+        """Opening a slide again brings back its results, and a typed µm/px."""
+        copies = (old for old in reversed(self.slides) if _is_same_file(old, slide) and old.icc == slide.icc)
+        return next((old for old in copies if slide.mpp_xy in (old.mpp_xy, None)), slide)
+
+    def enlist(self, slide: Slide) -> Slide:
+        slides = self.slides
+        if slide not in slides and (slide := self.listed(slide)) not in slides:
+            slides[:] = [*(old for old in slides if old.mpp or not _is_same_file(old, slide)), slide]
+        return slide
+
+
+def _is_same_file(first: Slide, second: Slide) -> bool:
+    return first.path == second.path and first.fingerprint == second.fingerprint

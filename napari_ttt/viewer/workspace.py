@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from qtpy.QtCore import QObject, Signal
 
-import napari_ttt as ttt
 from napari_ttt.errors import Error
 from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import examining, mapping
-from napari_ttt.viewer.jobs import Job, Jobs
+from napari_ttt.viewer.jobs import Jobs
+from napari_ttt.viewer.model_loading import Ask, load_model
 from napari_ttt.viewer.region_result import Recipe, RegionResult, Request
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 from napari_ttt.viewer.state import Analysis, Comparison, Display, Measure, State
@@ -28,9 +28,6 @@ from napari_ttt.viewer.state import Analysis, Comparison, Display, Measure, Stat
 if TYPE_CHECKING:
     from napari_ttt.inference.runtime import Runtime
     from napari_ttt.models.model import Model
-
-
-Ask = Callable[[str, dict[str, Any]], None]
 
 
 class Workspace(QObject):
@@ -47,12 +44,12 @@ class Workspace(QObject):
         self.precision: str | None = None
         self.analyses: list[Analysis] = []  # the most recently shown first
 
-    def open(self, *paths: str | Path, mpp: float | None = None) -> None:
+    def open(self, *paths: str | Path) -> None:
         """The last is shown. One that fails says so, and does not stop the others."""
         slides, problems = [], []
         for path in paths:
             try:
-                slides.append(self.enlist(open_slide(path, mpp)))
+                slides.append(self.state.enlist(open_slide(path)))
             except Error as error:
                 problems.append(str(error))
         if slides:
@@ -60,40 +57,24 @@ class Workspace(QObject):
         if problems:
             self.fail("\n".join(problems[:3]))
 
-    def listed(self, slide: Slide) -> Slide:
-        """Opening a slide again brings back its results, and a typed µm/px."""
-        copies = (old for old in reversed(self.state.slides) if _is_same_file(old, slide) and old.icc == slide.icc)
-        return next((old for old in copies if slide.mpp in (old.mpp, None)), slide)
-
-    def enlist(self, slide: Slide) -> Slide:
-        slides = self.state.slides
-        if slide not in slides and (slide := self.listed(slide)) not in slides:
-            slides[:] = [*(old for old in slides if old.mpp or not _is_same_file(old, slide)), slide]
-        return slide
-
     def show_slide(self, slide: Slide | None) -> None:
         with self.action():
-            self.state.slide = self.enlist(slide) if slide else None
+            self.state.slide = self.state.enlist(slide) if slide else None
             if slide and self.state.model is None and "model" not in self.jobs.running:
                 self.choose_model(DEFAULT_MODEL)
             self._switch_analysis()
 
     def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
-        """Show an analysis that was read from files. It takes over the regions and marks of one that it replaces."""
+        """Show an analysis that was read from files."""
         with self.action():
             state, grid_options = self.state, (restored.stride, restored.tissue_only)
             if old := self._find_analysis(restored.slide, restored.model, grid_options):
                 self.analyses.remove(old)
-                restored.regions[:0], restored.marks = old.regions, old.marks | restored.marks
-                for result in old.regions:  # they may have been measured from another reference
-                    result.shift = result.likelihood = None
+                restored.take_over(old)
             self.analyses.insert(0, restored)
-            state.models[model_source], state.model_source, state.runtime = (
-                restored.model,
-                model_source,
-                restored.runtime,
-            )
-            state.slide, state.display = self.enlist(restored.slide), Display(topic=state.display.topic)
+            state.models[model_source] = restored.model
+            state.model_source, state.runtime = model_source, restored.runtime
+            state.slide, state.display = self.state.enlist(restored.slide), Display(topic=state.display.topic)
             self._switch_analysis(grid_options)
             self._examine()
             state.message = message
@@ -108,23 +89,7 @@ class Workspace(QObject):
     def load_model(
         self, source: str, then: Callable[[Model], None], facts: dict[str, Any] | None = None, ask: Ask | None = None
     ) -> None:
-        """With `facts`, even none, it is read afresh. `ask` is given what is wrong with them, and what is known."""
-
-        def load(job: Job) -> None:
-            import napari_ttt.adaptation.methods  # noqa: F401  (the Adapt dock lists them, and must not wait)
-            from napari_ttt.inference.runtime import choose_runtime
-            from napari_ttt.models.foreign.facts import MissingFacts
-
-            runtime = choose_runtime(self.device, self.precision)
-            try:
-                job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
-            except Error as error:
-                if ask and isinstance(error, MissingFacts):
-                    job.post(ask, f"{str(error).partition(': ')[0]}.", dict(error.known))
-                elif ask and facts:
-                    job.post(ask, str(error), facts)
-                else:
-                    raise
+        """With `facts`, even none, it is read afresh."""
 
         def loaded(model: Model, runtime: Runtime) -> None:
             self.jobs.cancel("model")
@@ -135,7 +100,10 @@ class Workspace(QObject):
             if facts is None and self.state.runtime and source in self.state.models:
                 loaded(self.state.models[source], self.state.runtime)
             else:
-                self.jobs.start("model", "Loading the model", load)
+                where = (self.device, self.precision)
+                self.jobs.start(
+                    "model", "Loading the model", lambda job: load_model(job, source, where, facts, loaded, ask)
+                )
 
     def choose_model(self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None) -> None:
         def use(model: Model) -> None:
@@ -248,16 +216,6 @@ class Workspace(QObject):
     def flip(self) -> None:
         is_adapted = self.state.display.comparison is Comparison.ADAPTED
         self.show(comparison=Comparison.UNADAPTED if is_adapted else Comparison.ADAPTED, topic="adapt", measure=None)
-
-    def save_model(self, recipe: Recipe, folder: Path) -> None:
-        def save(job: Job, analysis: Analysis) -> None:
-            from napari_ttt.results.derived_models import save_adapted
-
-            save_adapted(examining.adapted_model(job, analysis, recipe), analysis.model, 1, folder)
-            job.post(setattr, self.state, "message", f"Saved {folder}")
-
-        with self.action():
-            self.jobs.start("save", "Saving", partial(save, analysis=self.require_analysis()))
 
     def end_simulation(self) -> None:
         self.jobs.cancel("what-if")
@@ -374,10 +332,6 @@ class Workspace(QObject):
             self._switch_analysis()  # it failed before, so this raises the reason
         assert state.analysis is not None
         return state.analysis
-
-
-def _is_same_file(first: Slide, second: Slide) -> bool:
-    return first.path == second.path and first.fingerprint == second.fingerprint
 
 
 def _default_stride(slide: Slide, model: Model) -> int:

@@ -4,6 +4,7 @@ from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.viewer.file_actions import save_adapted_model
 from napari_ttt.viewer.state import Comparison
 
 
@@ -73,7 +74,7 @@ def test_a_regions_adaptation_is_applied_to_the_slide_and_saved(clicked, lymph_n
     clicked.press(clicked.dock.adapt.spread)
     clicked.wait()
     assert np.array_equal(clicked.state.result.after.probabilities, ttt.predict(slide, expected).probabilities)
-    clicked.workspace.save_model(recipe, tmp_path / "mine")
+    save_adapted_model(clicked.workspace, recipe, tmp_path / "mine")
     clicked.wait()
     assert ttt.load_model(tmp_path / "mine").fingerprint == expected.fingerprint
     clicked.workspace.choose_model(str(tmp_path / "mine"))

@@ -28,7 +28,7 @@ class TTTPlusPlus(PooledMethod):
     queue: int = Field(1536, ge=2, le=100_000, description="most recent features that are aligned together")
 
     def run(self, target: Target) -> Outcome:
-        target.require_simclr_head(self.name)
+        target.require_head(self.name, "simclr")
         profile = target.model.require_profile(self.name)
         # Dividing by the noise floor magnifies bf16's rounding past parity.
         target = replace(target, runtime=replace(target.runtime, precision="fp32"))

@@ -1,5 +1,6 @@
 """The facts in WSInfer's and timm's config.json, and in the names of TIAToolbox's files."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, Field
@@ -44,22 +45,21 @@ def describe_config(config: dict[str, Any]) -> Described:
     if "pretrained_cfg" in config:
         return _describe_timm(_Timm.model_validate(config))
     parsed = _WSInfer.model_validate(config)
-    # WSInfer resizes straight from level 0 to the input. That is a patch of the input's size, at another scale.
-    side = input_size(parsed.transform) or parsed.patch_size_pixels
     facts = Facts(
         architecture=parsed.architecture,
         classes=parsed.class_names,
-        patch_px=side,
-        mpp=parsed.spacing_um_px * parsed.patch_size_pixels / side,
+        patch_px=parsed.patch_size_pixels,
+        mpp=parsed.spacing_um_px,
+        input_px=input_size(parsed.transform),
         **dict(normalisation_of(parsed.transform)),
     )
     return Described(facts, {"declared_patch_pixels": parsed.patch_size_pixels})
 
 
-def describe_file(stem: str) -> Described:
-    """TIAToolbox names its files backbone-dataset."""
+def describe_file(stem: str, keys: Iterable[str]) -> Described:
+    """TIAToolbox names its files backbone-dataset. So may anyone, so the keys must be its own too."""
     backbone, _, dataset = stem.lower().rpartition("-")
-    if dataset not in _TIATOOLBOX_SETS:
+    if dataset not in _TIATOOLBOX_SETS or not any(key.startswith("feat_extract.") for key in keys):
         return Described(Facts.model_validate({}), {})
     return Described(Facts(architecture=backbone, mean=(0, 0, 0), std=(1, 1, 1), **_TIATOOLBOX_SETS[dataset]), {})
 

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -15,11 +14,10 @@ from napari_ttt.models.foreign.facts import Facts, MissingFacts
 from napari_ttt.models.foreign.surgery import take_apart
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
-from napari_ttt.models.weights import mismatches, read_weights, require_fit, without_wrappers
+from napari_ttt.models.weights import mismatches, require_fit
 
 
-def import_weights(name: str, path: Path, facts: Facts, settings: Mapping[str, Any]) -> Model:
-    weights = without_wrappers(read_weights(path))
+def import_weights(name: str, weights: Mapping[str, Tensor], facts: Facts, settings: Mapping[str, Any]) -> Model:
     facts.require(name)
     assert facts.architecture and facts.classes
     architecture = facts.architecture.strip().lower().partition(".")[0]
@@ -28,7 +26,7 @@ def import_weights(name: str, path: Path, facts: Facts, settings: Mapping[str, A
     config = _config(facts, architecture, libraries[0], settings)
     recipe = (architecture, len(facts.classes), config.input_pixels, config.architecture_arguments)
     library = min(libraries, key=lambda each: _misfit(weights, each, recipe))
-    complaint = f"{path} does not fit {architecture} with {len(facts.classes)} outputs"
+    complaint = f"{name} does not fit {architecture} with {len(facts.classes)} outputs"
     require_fit(outline(library, *recipe), weights, complaint)
     module = build(library, *recipe)
     module.load_state_dict(weights, strict=False)
@@ -41,7 +39,20 @@ def import_module(module: nn.Module, facts: Facts) -> Model:
     facts = facts.model_copy(update={"architecture": name})
     facts.require(name)
     config = _config(facts, name, "python", {})
-    return Model(name, config, network_around(config, copy.deepcopy(module)))
+    return Model(name, config, network_around(config, copy_of(module)))
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    if any(isinstance(each, torch.jit.ScriptModule) for each in module.modules()):
+        raise Error(
+            "TorchScript has no layers to watch or adapt: give the module that it was made from, or its weights."
+        )
+    try:
+        return copy.deepcopy(module)
+    except (RuntimeError, TypeError) as error:
+        raise Error(
+            f"The module cannot be copied ({str(error)[:80]}): remove any weight_norm or open handle."
+        ) from error
 
 
 def network_around(config: ModelConfig, module: nn.Module) -> Network:
@@ -65,6 +76,13 @@ def _misfit(weights: Mapping[str, Tensor], library: str, recipe: tuple) -> float
 def _config(facts: Facts, architecture: str, library: str, settings: Mapping[str, Any]) -> ModelConfig:
     assert facts.classes
     classes = (f"not {facts.classes[0]}", *facts.classes) if len(facts.classes) == 1 else facts.classes
+    if "declared_patch_pixels" in settings and facts.input_px and facts.patch_px and facts.mpp:
+        # WSInfer resizes straight from level 0 to the input. That is a patch of the input's size, at another scale.
+        settings, scale = {"declared_patch_pixels": facts.patch_px}, facts.patch_px / facts.input_px
+        centre = facts.centre_px and round(facts.centre_px / scale)
+        facts = facts.model_copy(
+            update={"patch_px": facts.input_px, "mpp": facts.mpp * scale, "centre_px": centre, "input_px": None}
+        )
     resize = [{"name": "Resize", "arguments": {"size": facts.input_px}}] if facts.input_px else []
     normalise = {"name": "Normalize", "arguments": {"mean": facts.mean, "std": facts.std}}
     with explaining_invalid("This description of the model"):

@@ -81,9 +81,9 @@ def _follows_from(output: Tensor, logits: Tensor) -> bool:
 
 
 def _are_probabilities(output: Tensor, module: nn.Module, probe: Tensor) -> bool:
-    """Small logits can pass for one probability, so it is tried on extreme inputs too."""
-    if output.shape[1] > 1:
-        return bool((output >= 0).all()) and torch.allclose(output.sum(1), torch.ones(2), atol=1e-4)
+    """Small logits can pass for probabilities, so it is tried on extreme inputs too."""
+    if output.shape[1] > 1 and (output >= 0).all() and torch.allclose(output.sum(1), torch.ones(2), atol=1e-4):
+        return True
     extremes = torch.cat([_flat(module, (), module(probe * scale)) for scale in (1, 1e4, -1e4)])
     return bool(((extremes >= 0) & (extremes <= 1)).all())
 
@@ -133,7 +133,7 @@ def _identity(width: int) -> nn.Linear:
 
 def _two_or_more_rows(head: nn.Linear) -> nn.Linear:
     """The softmax of (0, x) is the sigmoid of x."""
-    weight, bias = head.weight.detach(), torch.zeros(head.out_features) if head.bias is None else head.bias
+    weight, bias = head.weight.detach(), torch.zeros(head.out_features) if head.bias is None else head.bias.detach()
     if head.out_features == 1:
         weight, bias = torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
     widened = nn.utils.skip_init(nn.Linear, head.in_features, len(bias))

@@ -40,6 +40,11 @@ class Annotations:
         left_out = " and ".join(f"{count:,} {what}" for count, what in notes if count)
         return f"{self.file_name}: {len(self.shapes):,} shapes{f', leaving out {left_out}' if left_out else ''}."
 
+    def require_on_slide(self) -> None:
+        """An empty file is a slide with nothing to outline, but one that misses the slide is another slide's."""
+        if self.off_the_slide and not self.shapes:
+            self.region()
+
     def region(self, name: str | None = None) -> Region:
         """All shapes of one class, or of every class."""
         parts = [shape.geometry for shape in self.shapes if name is None or name_key(shape.name) == name_key(name)]

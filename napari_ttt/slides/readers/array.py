@@ -1,6 +1,7 @@
 """Pixels that are already an array: a PNG or JPEG, or another plugin's layer."""
 
 import hashlib
+import itertools
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ from napari_ttt.errors import Error
 from napari_ttt.slides.readers.base import Reader, on_white, paste
 
 MAX_PICTURE_PIXELS = 170_000_000
-_HASHED_PX = 512
+_HASHED_PX, _HASHED_ACROSS = 256, 32
 
 
 class ArrayReader(Reader):
@@ -28,9 +29,11 @@ class ArrayReader(Reader):
         self._levels, self.sizes = levels, [(level.shape[1], level.shape[0]) for level in levels]
 
     def fingerprint(self) -> str:
-        (width, height), side = self.sizes[0], _HASHED_PX
-        parts = (self.read(0, width * share // 4, height * share // 4, side, side, 1) for share in range(4))
-        return hashlib.sha256(b"".join([str(self.sizes[0]).encode(), *(part.tobytes() for part in parts)])).hexdigest()
+        """Of all of a modest image, and of many evenly spread squares of a larger one."""
+        digest, side = hashlib.sha256(str(self.sizes[0]).encode()), _HASHED_PX
+        for x, y in itertools.product(*(range(0, size, max(side, size // _HASHED_ACROSS)) for size in self.sizes[0])):
+            digest.update(self.read(0, x, y, side, side, 1).tobytes())
+        return digest.hexdigest()
 
     def read(self, level: int, x: int, y: int, width: int, height: int, reduction: int) -> np.ndarray:
         pixels, left, top = np.full((height, width, 3), 255, np.uint8), max(x, 0), max(y, 0)

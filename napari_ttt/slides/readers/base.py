@@ -18,7 +18,7 @@ DECODING_ERRORS = (
     SyntaxError,
     struct.error,
 )
-_HASHED_BYTES = 2**20
+_HASHED_BYTES, _HASHED_PARTS = 2**18, 512
 
 
 class Reader(ABC):
@@ -44,11 +44,11 @@ class Reader(ABC):
 
 
 def file_fingerprint(path: Path) -> str:
-    """Of its size and three parts of it, which tells slides apart without reading gigabytes."""
+    """Of all of a modest file, and of many evenly spread parts of a larger one."""
     size = path.stat().st_size
     digest = hashlib.sha256(str(size).encode())
     with path.open("rb") as file:
-        for start in (0, size // 2, max(0, size - _HASHED_BYTES)):
+        for start in range(0, size, max(_HASHED_BYTES, size // _HASHED_PARTS)):
             file.seek(start)
             digest.update(file.read(_HASHED_BYTES))
     return digest.hexdigest()

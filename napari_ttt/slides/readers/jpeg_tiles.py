@@ -25,9 +25,7 @@ class JpegTiles:
         self._tile_px = page.tilewidth
         self._columns = -(-self._width // self._tile_px)
         self._offsets, self._byte_counts = np.array(page.dataoffsets), np.array(page.databytecounts)
-        is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB
-        shared_tables = page.jpegtables[2:-2] if page.jpegtables else b""
-        self._header = _START_OF_IMAGE + (_PLAIN_RGB_MARKER if is_rgb else b"") + shared_tables
+        self._header = jpeg_header(page)
 
     def read(self, x: int, y: int, width: int, height: int, reduction: int) -> np.ndarray:
         """A rectangle of this level shrunk by `reduction`, in the shrunk image's pixels."""
@@ -64,6 +62,12 @@ class JpegTiles:
 
     def _decode(self, data: bytes, side: int) -> np.ndarray:
         return simplejpeg.decode_jpeg(self._header + data[2:], min_width=side, min_height=side)
+
+
+def jpeg_header(page: tifffile.TiffPage) -> bytes:
+    """What takes the place of a tile's first two bytes, to make it a whole JPEG."""
+    is_rgb = page.photometric == tifffile.PHOTOMETRIC.RGB
+    return _START_OF_IMAGE + (_PLAIN_RGB_MARKER if is_rgb else b"") + (page.jpegtables or b"")[2:-2]
 
 
 def find_jpeg_levels(path: Path, level_sizes: tuple[tuple[int, int], ...]) -> dict[int, JpegTiles]:

@@ -9,10 +9,12 @@ from typing import Any
 
 import cachetools
 import numpy as np
+import simplejpeg
 import tifffile
 
 from napari_ttt.errors import Error
 from napari_ttt.slides.readers.base import Reader, file_fingerprint, on_white, paste
+from napari_ttt.slides.readers.jpeg_tiles import jpeg_header
 
 _CACHE_BYTES = 128 * 2**20
 MAX_SEGMENT_PIXELS = 170_000_000
@@ -38,6 +40,7 @@ class TiffReader(Reader):
         self.name = f"tifffile ({'OME-TIFF' if self._tiff.is_ome else 'TIFF'})"
         self.sizes = [(level.keyframe.imagewidth, level.keyframe.imagelength) for level in series.levels]
         self.icc_profile = first.iccprofile
+        self._channels = 4 if any(first.extrasamples) else 3  # an unspecified fourth sample is not alpha
         self._read_spacing(first, number)
         self._mapped = first.asarray(out="memmap") if _is_mappable(first) and len(self._levels[0]) == 1 else None
         largest = max(math.prod(_segment_size(level.keyframe)) for level in series.levels)
@@ -56,7 +59,7 @@ class TiffReader(Reader):
         pixels = np.full((height, width, len(pages) * layout.samplesperpixel), 255, np.uint8)
         if level == 0 and self._mapped is not None:
             paste(pixels, x, y, self._mapped, 0, 0)
-            return on_white(pixels)
+            return on_white(pixels[..., : self._channels])
         across, down = _segment_size(layout)
         columns, rows = -(-level_width // across), -(-level_height // down)
         planes = layout.samplesperpixel if layout.planarconfig == tifffile.PLANARCONFIG.SEPARATE else 1
@@ -70,7 +73,7 @@ class TiffReader(Reader):
             segment = segment[: level_height - row * down, : level_width - column * across]
             channels = pixels[..., page + plane : page + plane + segment.shape[2]]
             paste(channels, x, y, segment, column * across, row * down)
-        return on_white(pixels)
+        return on_white(pixels[..., : self._channels])
 
     def _decode(self, level: int, page_number: int, index: int) -> np.ndarray:
         page = self._levels[level][page_number]
@@ -81,6 +84,11 @@ class TiffReader(Reader):
         with self._lock:
             self._tiff.filehandle.seek(page.dataoffsets[index])
             data = self._tiff.filehandle.read(page.databytecounts[index])
+        layout = page.keyframe
+        if layout.compression == tifffile.COMPRESSION.JPEG and layout.samplesperpixel in (1, 3):
+            # tifffile's decoder makes up the pixels of a damaged tile.
+            is_grey = layout.samplesperpixel == 1 or layout.planarconfig == tifffile.PLANARCONFIG.SEPARATE
+            return simplejpeg.decode_jpeg(jpeg_header(layout) + data[2:], "GRAY" if is_grey else "RGB")
         segment, _, _ = page.keyframe.decode(data, index, jpegtables=page.jpegtables)
         assert segment is not None
         return segment[0]
@@ -104,7 +112,9 @@ class TiffReader(Reader):
 def holds_rgb(series: tifffile.TiffPageSeries) -> bool:
     """One plane of three 8-bit channels, or of four where the last is alpha."""
     depths = {axis: size for axis, size in zip(series.axes, series.shape, strict=True) if axis not in "YX" and size > 1}
-    is_colour = series.keyframe.photometric in (tifffile.PHOTOMETRIC.RGB, tifffile.PHOTOMETRIC.YCBCR)
+    page = series.keyframe
+    is_converted = page.photometric == tifffile.PHOTOMETRIC.YCBCR and page.compression == tifffile.COMPRESSION.JPEG
+    is_colour = page.photometric == tifffile.PHOTOMETRIC.RGB or is_converted
     return series.dtype == np.uint8 and (depths == {"C": 3} or (is_colour and depths in ({"S": 3}, {"S": 4})))
 
 

@@ -9,6 +9,7 @@ from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
+from napari_ttt.viewer.file_actions import save_adapted_model
 from napari_ttt.viewer.pointer import FLIP_KEY
 from napari_ttt.viewer.state import Comparison
 
@@ -138,4 +139,4 @@ class AdaptDock(Dock):
         if self.state.result and (attempt := self.state.result.attempt):
             suggestion = f"adapted-{attempt.report.method}"
             if folder := QFileDialog.getSaveFileName(self, "Name the new model folder", suggestion)[0]:
-                self.workspace.save_model(attempt.recipe, Path(folder))
+                save_adapted_model(self.workspace, attempt.recipe, Path(folder))

@@ -18,10 +18,10 @@ _MAX_NAMES = 100
 _LABELS = {
     "architecture": ("Architecture", "resnet18, densenet121, swin_t…"),
     "classes": ("Classes", "in output order: normal, tumour"),
-    "patch_px": ("Patch size (px)", "as trained: 224"),
-    "mpp": ("µm/px", "of those patches: 0.5"),
-    "mean": ("Mean", "0, 0, 0"),
-    "std": ("Std", "1, 1, 1"),
+    "patch_px": ("Patch size (px)", "as trained, such as 224"),
+    "mpp": ("µm/px", "of those patches, such as 0.5"),
+    "mean": ("Mean", "red, green, blue"),
+    "std": ("Std", "red, green, blue"),
     "input_px": ("Resized to (px)", "optional"),
     "centre_px": ("Labelled centre (px)", "optional"),
 }

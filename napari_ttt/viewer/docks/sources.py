@@ -69,18 +69,18 @@ class SlideRow(QWidget):
         if self._state.slide and self.mpp.isModified():
             self.mpp.setModified(False)
             try:
-                self._reopen(float(self.mpp.text().replace(",", ".")), self._state.slide.icc)
+                self._reopen((mpp := float(self.mpp.text().replace(",", ".")), mpp), self._state.slide.icc)
             except ValueError:
                 self._workspace.fail(f"{self.mpp.text()!r} is not a number: enter the µm/px, such as 0.25.")
 
     def _set_icc(self) -> None:
         if slide := self._state.slide:
-            self._reopen(slide.mpp, not slide.icc)
+            self._reopen(slide.mpp_xy, not slide.icc)
 
-    def _reopen(self, mpp: float | None, icc: bool) -> None:
+    def _reopen(self, mpp_xy: tuple[float, float] | None, icc: bool) -> None:
         with self._workspace.action():
             assert self._state.slide is not None
-            self._workspace.show_slide(self._state.slide.reopened(mpp, icc=icc))
+            self._workspace.show_slide(self._state.slide.reopened(mpp_xy, icc=icc))
 
     def _browse_slides(self) -> None:
         if paths := QFileDialog.getOpenFileNames(self, "Open slides")[0]:

@@ -1,0 +1,48 @@
+"""Labelled patches cut from slides by their annotations. They stay in the slides until a batch needs them."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.labelled import LabelledPatches, slide_key
+from napari_ttt.inference.patches import JoinedPatches, select_patches
+from napari_ttt.names import name_key
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, UNNAMED, Annotations
+from napari_ttt.slides.slide import Slide
+
+_REGION_PATCHES = 4  # across a block that stays whole in a split, so that few neighbours straddle it
+
+
+@dataclass(frozen=True)
+class Cut:
+    patch_size_pixels: int
+    labelled_pixels: int
+    spacing_um_px: float
+
+
+def cut_annotated(
+    drawn: Sequence[tuple[Slide, Annotations]], cut: Cut, mapping: Mapping[str, str | None], stride: int | None = None
+) -> LabelledPatches:
+    """The classes are the annotations' names, as `mapping` renames, merges or drops them."""
+    mapped = set(map(name_key, mapping))
+    own = (name for _, annotations in drawn for name in annotations.names if name_key(name) not in {*mapped, UNNAMED})
+    spellings = {name_key(name): name for name in (*own, *filter(None, mapping.values()))}
+    classes = tuple(spellings[key] for key in sorted(spellings))
+    parts, labels, slides, regions = [], [], [], []
+    for slide, annotations in drawn:
+        try:
+            annotations.require_on_slide()
+            region = None if mapping.get(EVERYTHING_ELSE) else annotations.region()
+            patches = select_patches(slide, cut, region, stride, tissue_only=True)
+        except Error as error:
+            raise Error(f"{slide.path.name}: {error}") from error
+        found = annotations.labels(patches.boxes, classes, mapping)
+        parts.append(patches := patches.subset(np.flatnonzero(found >= 0)))
+        labels.append(found[found >= 0])
+        slides.append(np.full(len(patches), slide_key(slide.path.stem)))
+        regions.append((patches.boxes[:, :2] // (_REGION_PATCHES * patches.grid.patch_px) @ (1, 10**6)).astype(str))
+    columns = [np.concatenate(each) for each in (labels, slides, regions)]
+    unknown = np.full(len(columns[0]), "")
+    return LabelledPatches(JoinedPatches.of(parts), cut.patch_size_pixels, classes, *columns, unknown, unknown)  # type: ignore[call-arg]

@@ -1,0 +1,49 @@
+"""Batches stratified by class. Each is a function of its step, so a resumed run gets the same ones."""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+
+import numpy as np
+import torch
+from numpy.random import Generator
+from torch import Tensor
+
+from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import require_intact
+from napari_ttt.inference.workers import parallel_map
+
+
+class StratifiedBatches:
+    """The classes take turns, and each goes through its patches shuffled."""
+
+    def __init__(self, labels: np.ndarray, size: int, seed: int) -> None:
+        self._members, self._size, self._seed = [np.flatnonzero(labels == k) for k in np.unique(labels)], size, seed
+        self._shuffled = lru_cache(4 * len(self._members))(self._shuffle)
+
+    def __getitem__(self, step: int) -> np.ndarray:
+        indices = []
+        for draw in range(step * self._size, (step + 1) * self._size):
+            turn, label = divmod(draw, len(self._members))
+            epoch, place = divmod(turn, len(self._members[label]))
+            indices.append(self._shuffled(label, epoch)[place])
+        return np.array(indices)
+
+    def read(
+        self, patches: Patches, steps: Iterable[int], device: torch.device
+    ) -> Iterator[tuple[int, np.ndarray, Tensor]]:
+        """Each step with its patches' indices and pixels, read a few steps ahead."""
+        planned = ((step, self[step]) for step in steps)
+        for (step, _), (indices, pixels) in parallel_map(lambda each: patches.read_intact(each[1], device), planned):
+            require_intact(len(indices))
+            assert pixels is not None
+            yield step, indices, pixels
+
+    def _shuffle(self, label: int, epoch: int) -> np.ndarray:
+        return np.random.default_rng([self._seed, label, epoch]).permutation(self._members[label])
+
+
+def augment_alike(augment: Callable[[Tensor, Generator], Tensor], pixels: Tensor, random: Generator) -> Tensor:
+    """A patch's fields all get the same draw, which would otherwise tell them apart."""
+    seed = random.integers(2**63)
+    fields = [augment(field.float(), np.random.default_rng(seed)) for field in pixels.split(3, 1)]
+    return fields[0] if len(fields) == 1 else torch.cat(fields, 1)

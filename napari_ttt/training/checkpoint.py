@@ -1,0 +1,52 @@
+"""A run's state on disk, from which it goes on as if it had never stopped."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+from torch import Tensor
+
+from napari_ttt.errors import Error
+from napari_ttt.files import replacing
+from napari_ttt.models.config import FORMAT_VERSION
+
+_FILE = "checkpoint.safetensors"
+Groups = dict[str, dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    recipe: dict[str, Any]  # the settings and a digest of the data, which a resumed run must share
+
+    def save(self, groups: Groups, facts: dict[str, Any]) -> None:
+        tensors = {
+            f"{group}/{name}": each.detach().cpu().contiguous().clone()
+            for group in groups
+            for name, each in groups[group].items()
+        }
+        record = json.dumps({"format_version": FORMAT_VERSION, "recipe": self.recipe, **facts})
+        with replacing(self.folder, [_FILE]) as draft:
+            (draft / _FILE).write_bytes(safetensors.torch.save(tensors, {"record": record}))
+
+    def load(self) -> tuple[Groups, dict[str, Any]] | None:
+        if not (path := self.folder / _FILE).exists():
+            return None
+        groups: Groups = {}
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                facts = json.loads(file.metadata()["record"])
+                for key in file.keys():  # noqa: SIM118
+                    group, _, name = key.partition("/")
+                    groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
+            differing = [name for name, value in self.recipe.items() if facts["recipe"].get(name) != value]
+        except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
+            raise Error(f"{path} is damaged: delete {self.folder} to start again.") from error
+        if differing:
+            raise Error(
+                f"{self.folder} is of an unfinished run with another {', '.join(differing)}: "
+                "run that command again to finish it, or delete the folder."
+            )
+        return groups, facts

@@ -1,0 +1,81 @@
+"""What is minimised: the thesis's (1 − λ)·primary + λ·secondary, and MIRO's term."""
+
+import copy
+from typing import NamedTuple
+
+import torch
+from numpy.random import Generator
+from torch import Tensor, nn
+from torch.nn import functional
+
+from napari_ttt.models.model import Model
+from napari_ttt.tasks.secondary import secondary_loss
+from napari_ttt.training.encoders import untrained_model
+from napari_ttt.training.miro import Miro, recording
+from napari_ttt.training.settings import TrainingSettings
+
+_WEIGHT_DECAY = {"adamw": 0.05, "adam": 0.0}
+_VARIANCE_RATE = 10
+
+
+class Losses(NamedTuple):
+    """NaN where one is not computed."""
+
+    total: Tensor
+    primary: Tensor
+    secondary: Tensor
+
+
+class Objective(nn.Module):
+    def __init__(self, model: Model, settings: TrainingSettings) -> None:
+        super().__init__()
+        self.network, self._settings, self.miro = model.network, settings, None
+        self.freezes_norms = settings.miro or settings.freeze
+        if settings.miro:
+            oracle = copy.deepcopy(model.network)
+            if settings.oracle:
+                changes = {"encoder": settings.oracle, "weights": "imagenet", "input_px": None, "task": "none"}
+                recipe = settings.model_copy(update=changes)
+                oracle = untrained_model(
+                    "oracle", model.config.class_names, model.config.patch_size_pixels, recipe
+                ).network
+            with torch.random.fork_rng(devices=[]):
+                torch.default_generator.manual_seed(settings.seed)
+                self.miro = Miro(model.network, oracle)
+        self.requires_grad_()
+        self.network.encoder.requires_grad_(not settings.freeze)
+
+    def optimiser(self) -> torch.optim.Optimizer:
+        settings, weights = self._settings, [each for each in self.network.parameters() if each.requires_grad]
+        usual = 1e-4 if self.network.is_foreign and not settings.freeze else 3e-4 if settings.miro else 1e-3
+        rate = settings.learning_rate or usual
+        optimiser = torch.optim.AdamW(weights, rate, weight_decay=_WEIGHT_DECAY[settings.optimiser], fused=True)
+        if self.miro:
+            optimiser.add_param_group(
+                {"params": self.miro.parameters(), "lr": _VARIANCE_RATE * rate, "weight_decay": 0}
+            )
+        return optimiser
+
+    def forward(self, images: Tensor, labels: Tensor | None, random: Generator) -> Losses:
+        """With no labels it is pretraining. `images` may hold wider fields after each patch's three channels."""
+        network, weight, absent = self.network, self._settings.task_weight, images.new_full((), torch.nan)
+        self._set_training()
+        if labels is None:
+            secondary = secondary_loss(network, images, random)
+            return Losses(secondary, absent, secondary)
+        with recording(network, network.layers if self.miro else ()) as features:
+            total = primary = functional.cross_entropy(network(images[:, :3]), labels)
+        secondary = absent
+        if network.secondary_head and weight:
+            # In eval mode, as at test time, the distorted views stay out of the batch-norm statistics.
+            secondary = secondary_loss(network.eval(), images, random)
+            total = (1 - weight) * primary + weight * secondary
+        if self.miro:
+            total = total + self._settings.miro_weight * self.miro(features, images[:, :3])
+        return Losses(total, primary, secondary)
+
+    def _set_training(self) -> None:
+        self.network.train().encoder.train(not self._settings.freeze)
+        if self.freezes_norms:
+            for norm in self.network.batch_norms().values():
+                norm.eval()
