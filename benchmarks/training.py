@@ -1,12 +1,17 @@
 """The training recipes on real data, and training's speed beside a plain torchvision loop.
 
 Usage: python benchmarks/training.py speed DATA
+       python benchmarks/training.py memory DATA
        python benchmarks/training.py pcam DATA [SEED...]
        python benchmarks/training.py bcss DATA [SEED...]
 """
 
 import itertools
+import resource
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -151,5 +156,22 @@ def speed(data):
     table(f"Images a second ({runtime})", ["Task", "Ours", "Plain", "Ratio"], rows)
 
 
+def memory(data):
+    """The command's peak memory, on hard links to a few patches."""
+    sources, rows = sorted((data / "pcam/pink/train/tumour").iterdir())[:50], []
+    with tempfile.TemporaryDirectory() as scratch:
+        copies = [shutil.copy(source, scratch) for source in sources]
+        for count in (5000, 550_000):
+            for label in "ab":
+                (folder := Path(scratch, str(count), label)).mkdir(parents=True)
+                for number in range(count // 2):
+                    (folder / f"patch-{number:07}.jpg").hardlink_to(copies[number % len(copies)])
+            command = [sys.executable, "-m", "napari_ttt", "train", folder.parent, "--mpp", "1", "--steps", "5"]
+            options = ["--weights", "random", "--validation", "0.001", "--out", Path(scratch, f"model-{count}")]
+            subprocess.run([*command, *options], check=True, capture_output=True)
+            rows.append([f"{count:,}", resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss // 1024])
+    table("Peak memory", ["Patches", "MB, the most so far"], rows)
+
+
 if __name__ == "__main__":
-    {"speed": speed, "pcam": pcam, "bcss": bcss}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])
+    {"speed": speed, "memory": memory, "pcam": pcam, "bcss": bcss}[sys.argv[1]](Path(sys.argv[2]), *sys.argv[3:])

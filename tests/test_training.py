@@ -1,6 +1,7 @@
 import itertools
 import json
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -14,6 +15,8 @@ from napari_ttt.cli import main
 from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
+from napari_ttt.slides.annotations.shapes import Annotations, Shape
+from napari_ttt.training.annotated import Cut, cut_annotated
 from napari_ttt.training.batches import StratifiedBatches
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer
@@ -93,6 +96,43 @@ def test_validation_takes_whole_slides_where_they_are_known(listing, share):
     data, validation = split_off_validation(read_labelled(listing), share, seed=0)
     assert len(set(validation.slides)) == max(1, int(4 * share))
     assert not set(validation.slides) & set(data.slides)
+
+
+def test_validation_has_every_class_and_no_slide_of_another_domain(listing):
+    data = read_labelled(listing)
+    slides = np.char.add(data.slides, data.labels.astype(str))  # each of one class, and in both domains
+    rest, validation = split_off_validation(replace(data, slides=slides, domains=np.resize(["a", "b"], 128)), 0.1, 0)
+    assert np.bincount(validation.labels).tolist() == [16, 16]
+    assert not set(validation.slides) & set(rest.slides)
+
+
+def test_patches_of_one_slide_share_no_pixels_across_the_split(nest):
+    halves = [Shape(ttt.Region.box(x, 0, 750, 1500).geometry, name) for x, name in ((0, "a"), (750, "b"))]
+    data = cut_annotated([(nest, Annotations("", halves, 0, 0))], Cut(48, 16, 1.0), {})
+    rest, validation = (each.patches.boxes[:, :2] for each in split_off_validation(data, 0.2, 0))
+    assert np.abs(rest[:, None] - validation).max(2).min() == 96
+
+
+def test_resizing_keeps_the_field_of_view(listing, tmp_path):
+    assert train(listing, tmp_path / "model", "--steps", "1", "--resize", "64", "--centre", "8") == 0
+    config = ttt.load_model(tmp_path / "model").config
+    assert (config.patch_size_pixels, config.spacing_um_px, config.centre_pixels) == (64, 0.25, 16)
+
+
+def test_nothing_of_the_users_is_lost_or_mixed_in(listing, trained, tmp_path, capsys):
+    (tmp_path / "model.unfinished").mkdir()
+    (tmp_path / "model.unfinished/notes.txt").touch()
+    study = ["--steps", "1", "--validation-steps", "1", "--sweep", "0"]
+    assert train(listing, tmp_path / "study", *study) == 0
+    for out, options, message in [
+        (tmp_path / "model", ["--steps", "1"], "holds other files"),
+        (trained, study, "never overwritten"),
+        (tmp_path / "study", [*study, "--test-slides", "01"], "not a run with these data"),
+        (tmp_path / "other", ["--test", str(listing)], "both the training and the test"),
+    ]:
+        assert train(listing, out, *options) == 1
+        assert message in capsys.readouterr().err
+    assert (tmp_path / "model.unfinished/notes.txt").exists()
 
 
 def test_a_split_column_decides(listing, tmp_path, capsys):

@@ -1,10 +1,11 @@
 """napari-ttt train"""
 
+import itertools
 import shlex
-import shutil
 import sys
 from argparse import Namespace
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,6 +21,7 @@ from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.results.tables import Record
 from napari_ttt.results.training import (
     CURVES_FILE,
+    claim_for_study,
     read_trained,
     save_trained,
     write_curves,
@@ -27,9 +29,9 @@ from napari_ttt.results.training import (
     write_sweep,
 )
 from napari_ttt.training.card import write_card
-from napari_ttt.training.run import train
+from napari_ttt.training.checkpoint import CHECKPOINT_FILE
+from napari_ttt.training.run import checked_split, data_digest, train
 from napari_ttt.training.settings import PRESETS, TrainingSettings
-from napari_ttt.training.split import split_off_validation
 
 _RECORDS = {"train": TrainingSettings}
 _HELD_OUT = "the held-out domain"
@@ -59,18 +61,19 @@ def run(arguments: list[str]) -> int:
         shlex.join(["napari-ttt", "train", *arguments]),
         options.credit,
     )
-    if options.sweep or options.leave_one_domain_out:
-        table = (_sweep if options.sweep else _leave_one_domain_out)(
-            options, settings, runs, *read_data(options, settings)
-        )
+    is_study = options.sweep or options.leave_one_domain_out
+    if not is_study:
+        require_vacant(options.out)
+    settings, data, tests = read_data(options, settings)
+    if is_study:
+        table = (_sweep if options.sweep else _leave_one_domain_out)(options, settings, runs, data, tests)
         print(
             "\n".join(
                 "  ".join(f"{cell:{len(title)}}" for cell, title in zip(row, table[0], strict=True)) for row in table
             )
         )
     else:
-        require_vacant(options.out)
-        runs.train(options.out, settings, *read_data(options, settings))
+        runs.train(options.out, settings, data, tests)
     print(f"Saved {options.out}")
     return 0
 
@@ -83,7 +86,11 @@ class _Runs:
 
     def train(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> None:
         work = out.resolve().with_name(f"{out.resolve().name}.unfinished")
-        note = "Going on from the checkpoint" if work.exists() else f"Checkpoints and {CURVES_FILE} go"
+        if work.exists() and {path.name for path in work.glob("[!.]*")} - {CHECKPOINT_FILE, CURVES_FILE}:
+            raise Error(f"{work} is where checkpoints go, and holds other files: move it, or choose another --out.")
+        note = (
+            "Going on from the checkpoint" if (work / CHECKPOINT_FILE).exists() else f"Checkpoints and {CURVES_FILE} go"
+        )
         print(f"{note} in {work}", file=sys.stderr)
         with progress_bar() as progress:
             trained = train(
@@ -100,15 +107,18 @@ class _Runs:
             trained.model, trained.patch_count, trained.scores, trained.kept, self.runtime, self.command, self.credit
         )
         save_trained(trained, settings, card, out)
-        shutil.rmtree(work)
+        for name in (CHECKPOINT_FILE, CURVES_FILE):
+            (work / name).unlink(missing_ok=True)
+        with suppress(OSError):  # whatever else has been put there stays
+            work.rmdir()
         for result in trained.scores:
             print(f"{result.name}: balanced accuracy {result.balanced_accuracy:.1%} on {len(result.labels):,} patches")
 
     def record_of(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> Record:
         """Trains it, unless an earlier start of the study did."""
-        if read_trained(out, settings) is None:
+        if read_trained(out, settings, digest := data_digest(data, tests)) is None:
             self.train(out, settings, data, tests)
-        return read_trained(out, settings) or {}
+        return read_trained(out, settings, digest) or {}
 
 
 def _settings(values: Record) -> TrainingSettings:
@@ -119,12 +129,11 @@ def _settings(values: Record) -> TrainingSettings:
 def _sweep(
     options: Namespace, settings: TrainingSettings, runs: _Runs, data: LabelledPatches, tests: Tests
 ) -> list[list[str]]:
-    if (
-        settings.task == "none"
-        or split_off_validation(data, settings.validation, settings.seed, settings.validation_by)[1] is None
-    ):
-        raise Error("A sweep compares validation losses of two tasks: it needs a --task, and patches held out.")
+    if settings.task == "none":
+        raise Error("A sweep weighs a self-supervised task: give a --task.")
+    checked_split(data, settings.model_copy(update={"keep": "best"}))  # the table is of best validation losses
     each = {weight: _settings({**settings.model_dump(), "task_weight": weight}) for weight in options.sweep}
+    claim_for_study(options.out)
     records = {weight: runs.record_of(options.out / f"lambda-{weight:g}", each[weight], data, tests) for weight in each}
     return write_sweep(options.out, {weight: record["history"] for weight, record in records.items()})
 
@@ -139,6 +148,12 @@ def _leave_one_domain_out(
         seed: _settings({**settings.model_dump(), "keep": "best", "seed": seed})
         for seed in options.leave_one_domain_out
     }
+    for domain, each in itertools.product(domains, seeded.values()):
+        try:
+            checked_split(data.subset(data.domains != domain), each)
+        except Error as error:
+            raise Error(f"Without the domain {domain}: {error}") from error
+    claim_for_study(options.out)
     scores = {}
     for number, domain in enumerate(domains, 1):
         rest, held_out = data.subset(data.domains != domain), {**tests, _HELD_OUT: data.subset(data.domains == domain)}

@@ -1,11 +1,17 @@
 """What napari-ttt train learns from, and what it holds out."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
+
+import numpy as np
 
 from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, is_patch_list, read_labelled
+from napari_ttt.inference.listing import class_folders
+from napari_ttt.inference.patches import FilePatches
+from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.training.annotated import Cut, cut_annotated
@@ -23,13 +29,21 @@ def add_data_options(parser: ArgumentParser) -> None:
     add("--test-slides", nargs="+", metavar="SLIDE", help="slides to keep out of training, and score")
 
 
-def read_data(options: Namespace, settings: TrainingSettings) -> tuple[LabelledPatches, dict[str, LabelledPatches]]:
-    """What may be trained or validated on, and the test sets by name."""
+def read_data(
+    options: Namespace, settings: TrainingSettings
+) -> tuple[TrainingSettings, LabelledPatches, dict[str, LabelledPatches]]:
+    """The settings at the scale of the patches as resized, what may be trained or validated on, and the test sets."""
     data, tests = _read_slides(options, settings) if options.annotations else _read_patches(options, settings), {}
+    if len(data) == 0:
+        raise Error("No patch lies in an annotation with a class: classify the shapes, or give --class-map.")
+    for split in set(np.unique(data.splits).tolist()) - {"", "train", "validation", "test"}:
+        raise Error(f"The list has the split {split!r}: write train, validation or test, or rename the column.")
     if options.test:
-        tests[options.test.as_posix()] = test = read_labelled(options.test, data.classes, resized_px=settings.resize)
-        if test.side_px != data.side_px:
-            raise Error(f"The test patches are {test.side_px} px and the others {data.side_px} px: use one size.")
+        tests[options.test.as_posix()] = _read_test(options, settings, data)
+    if isinstance(data.patches, FilePatches) and data.patches.original_px:
+        scale = data.patches.original_px / data.side_px
+        centre = settings.centre and max(1, round(settings.centre / scale))
+        settings = settings.model_copy(update={"mpp": settings.mpp * scale, "centre": centre})
     if options.test_slides:
         is_test = data.on_slides(options.test_slides)
         tests[f"slides {', '.join(options.test_slides)}"], data = data.subset(is_test), data.subset(~is_test)
@@ -37,13 +51,29 @@ def read_data(options: Namespace, settings: TrainingSettings) -> tuple[LabelledP
         tests["test"], data = data.subset(is_test), data.subset(~is_test)
     if len(data) == 0:
         raise Error("Every patch is a test patch: leave some slides to train on.")
-    return data, tests
+    return settings, data, tests
+
+
+def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPatches) -> LabelledPatches:
+    folders = class_folders(options.test) if options.test.is_dir() else []
+    by_domain = options.domains and not any(find_class(folder.name, data.classes) >= 0 for folder in folders)
+    test = read_labelled(options.test, data.classes, by_domain=by_domain, resized_px=settings.resize)
+    if test.side_px != data.side_px:
+        raise Error(f"The test patches are {test.side_px} px and the others {data.side_px} px: use one size.")
+    if isinstance(data.patches, FilePatches) and isinstance(test.patches, FilePatches):
+        for path in set(map(os.path.abspath, test.patches.paths)).intersection(
+            map(os.path.abspath, data.patches.paths)
+        ):
+            raise Error(f"{path} is among both the training and the test patches: keep the two apart.")
+    return test
 
 
 def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
     path, *others = options.data
     if others or (path.exists() and not is_patch_list(path)):
         raise Error("Give one folder of class folders, one CSV list, or slides with --annotations.")
+    if "mpp" not in options:
+        raise Error("A preset's µm/px is for cutting slides: give the patches' own with --mpp.")
     data = read_labelled(path, by_domain=options.domains, resized_px=settings.resize)
     if settings.patch_px not in (None, data.side_px):
         raise Error(f"The patches are {data.side_px} px and not {settings.patch_px}: pass --patch-px {data.side_px}.")
@@ -51,8 +81,8 @@ def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPat
 
 
 def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
-    if settings.patch_px is None:
-        raise Error("Patches are cut from slides at a size: give --patch-px, such as 224.")
+    if settings.patch_px is None or "resize" in options:
+        raise Error("Patches are cut from slides at a size: give --patch-px, such as 224, and no --resize.")
     slides = [open_slide(path, options.slide_mpp) for path in sorted({path.resolve() for path in options.data})]
     if len({slide.path.stem.casefold() for slide in slides}) < len(slides):
         raise Error("Two slides have one name, and would get the same annotations: rename one.")

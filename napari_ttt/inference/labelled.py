@@ -16,9 +16,7 @@ from napari_ttt.names import name_key
 from napari_ttt.slides.opening import slide_files_in
 
 _LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
-_SPLITS = {"": "", "test": "test", "train": "train", "training": "train"} | dict.fromkeys(
-    ("val", "valid", "validation"), "validation"
-)
+_SPLITS = {"training": "train", "val": "validation", "valid": "validation"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,8 +111,6 @@ def _from_rows(source: Path, rows: list[Row], classes: Sequence[str] | None, res
     index_of = {name_key(name): index for index, name in enumerate(classes)}
     for label in (label for label in spellings if name_key(label) not in index_of):
         raise Error(f"{source} has the class {label!r}, which is not one of {', '.join(classes)}: rename it.")
-    for split in {row.split for row in rows if name_key(row.split) not in _SPLITS}:
-        raise Error(f"{source} has the split {split!r}: write train, validation or test.")
 
     def column(name: str, key: Callable[[str], object]) -> np.ndarray:
         keys = {value: key(value) for value in {getattr(row, name) for row in rows}}
@@ -123,12 +119,12 @@ def _from_rows(source: Path, rows: list[Row], classes: Sequence[str] | None, res
     paths = np.array([row.path for row in rows], np.dtypes.StringDType())
     side = common_side(paths, may_differ=resized_px is not None)
     return LabelledPatches(
-        FilePatches(paths, resized_px),
+        FilePatches(paths, resized_px, side if resized_px and side else None),
         resized_px or side,
         tuple(classes),
         column("label", lambda label: index_of[name_key(label)]),
         column("slide", slide_key),
         column("region", name_key),
         column("domain", name_key),
-        column("split", lambda split: _SPLITS[name_key(split)]),
+        column("split", lambda split: _SPLITS.get(name_key(split), name_key(split))),
     )

@@ -12,7 +12,7 @@ from napari_ttt.errors import Error
 from napari_ttt.text_tables import read_table
 
 _IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
-_ENDINGS = (b"\xff\xd9", b"IEND\xaeB`\x82")  # of a whole JPEG and a whole PNG
+_END_OF_JPEG = b"\xff\xd9"
 
 
 class Row(NamedTuple):
@@ -64,13 +64,15 @@ def list_csv(path: Path, needed: tuple[str, ...]) -> list[Row]:
 
 
 def common_side(paths: Iterable[str], *, may_differ: bool) -> int:
-    """Also finds the files that are cut short, which would otherwise stop a run halfway."""
+    """0 where they differ. It also finds the files that are cut short, which would otherwise stop a run halfway."""
     sizes: dict[tuple[int, int], str] = {}
     for path in paths:
         try:
             with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
                 file.seek(-8, os.SEEK_END)
-                if not file.read().endswith(_ENDINGS):
+                if image.format == "PNG":
+                    image.verify()
+                elif not file.read().endswith(_END_OF_JPEG):
                     image.load()
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise Error(f"{path} is missing, damaged or not an image: replace or remove it.") from error
@@ -78,4 +80,5 @@ def common_side(paths: Iterable[str], *, may_differ: bool) -> int:
         if not may_differ and (len(sizes) > 1 or image.width != image.height):
             found = " and ".join(f"{example} is {width} × {height}" for (width, height), example in sizes.items())
             raise Error(f"Patches must be squares of one size, but {found}: crop or remove the odd ones.")
-    return next(iter(sizes))[0]
+    (width, height), *others = sizes
+    return width if width == height and not others else 0

@@ -10,6 +10,7 @@ from typing import Protocol
 import numpy as np
 import torch
 from PIL import Image
+from scipy.spatial import KDTree
 from torch import Tensor
 from torch.nn import functional
 
@@ -57,6 +58,10 @@ class Patches(ABC):
     def independent_count(self) -> int:
         return len(self)
 
+    def overlapping(self, chosen: np.ndarray) -> np.ndarray:
+        """A mask of the patches that are chosen, or are known to share pixels with one that is."""
+        return chosen
+
     def widened(self, factor: int) -> "Patches":
         """Fields this many times as wide around the same centres, with as many pixels."""
         raise Error(
@@ -89,6 +94,7 @@ class LoadedPatches(Patches):
 class FilePatches(Patches):
     paths: Sequence[str | Path] | np.ndarray
     resized_px: int | None = None
+    original_px: int | None = None  # where the files are resized, and are squares of one size
 
     def __len__(self) -> int:
         return len(self.paths)
@@ -135,6 +141,13 @@ class JoinedPatches(Patches):
         pixels = torch.cat([self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)])
         return pixels[np.argsort(np.argsort(owners, kind="stable")).tolist()]
 
+    def overlapping(self, chosen: np.ndarray) -> np.ndarray:
+        touched = chosen.copy()
+        for owner in np.unique(self.owners[chosen]):
+            own = self.owners == owner
+            touched[own] = self.parts[owner].subset(self.rows[own]).overlapping(chosen[own])
+        return touched
+
     def widened(self, factor: int) -> "JoinedPatches":
         return replace(self, parts=[part.widened(factor) for part in self.parts])
 
@@ -166,6 +179,10 @@ class SlidePatches(Patches):
 
     def subset(self, indices: np.ndarray) -> "SlidePatches":
         return replace(self, cells=self.cells[indices])
+
+    def overlapping(self, chosen: np.ndarray) -> np.ndarray:
+        places = self.boxes[:, :2] / self.grid.patch_px
+        return KDTree(places[chosen]).query(places, p=np.inf, distance_upper_bound=1)[0] < 1 - 1e-9
 
     def widened(self, factor: int) -> "SlidePatches":
         return replace(self, grid=self.grid.with_patch(factor * self.grid.patch_px))

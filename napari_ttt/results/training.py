@@ -8,14 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from napari_ttt.errors import Error
-from napari_ttt.files import replacing
+from napari_ttt.files import new_folder, replacing
 from napari_ttt.models.storage import save_model
 from napari_ttt.results.tables import FORMAT_VERSION, Record, as_cell_text, number_cell, write_record, write_table
 from napari_ttt.training.loop import Check, best_check
 from napari_ttt.training.run import Trained
 from napari_ttt.training.settings import TrainingSettings
 
-CURVES_FILE, _RECORD = "curves.png", "training.json"
+CURVES_FILE, _RECORD, _STUDY = "curves.png", "training.json", "study.json"
 _PANELS = {"primary": "Primary loss", "secondary": "Secondary loss", "accuracy": "Balanced accuracy"}
 
 
@@ -32,6 +32,7 @@ def save_trained(trained: Trained, settings: TrainingSettings, card: str, folder
         record = {
             "format_version": FORMAT_VERSION,
             "settings": settings.model_dump(),
+            "data_sha256": trained.data_digest,
             "scores": scores,
             "history": history,
         }
@@ -41,20 +42,27 @@ def save_trained(trained: Trained, settings: TrainingSettings, card: str, folder
     save_model(trained.model, folder, card, add)
 
 
-def read_trained(folder: Path, settings: TrainingSettings) -> Record | None:
+def read_trained(folder: Path, settings: TrainingSettings, data_digest: str) -> Record | None:
     """The record of a finished run of a study, so that it is not run again."""
     if not folder.exists():
         return None
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-        if record["settings"] == settings.model_dump():
+        if (record["settings"], record["data_sha256"]) == (settings.model_dump(), data_digest):
             checks = (
                 [np.nan if each[name] is None else each[name] for name in Check._fields] for each in record["history"]
             )
             return {**record, "history": list(map(Check._make, checks))}
     except (OSError, ValueError, LookupError, TypeError):
         pass
-    raise Error(f"{folder} is not a run with these settings, and is never overwritten: choose another --out.")
+    raise Error(f"{folder} is not a run with these data and settings, and is never overwritten: choose another --out.")
+
+
+def claim_for_study(folder: Path) -> None:
+    """Marks a vacant folder as a study's. Only then may its tables be made again."""
+    if not (folder / _STUDY).is_file():
+        with new_folder(folder) as draft:
+            write_record(draft / _STUDY, {"format_version": FORMAT_VERSION})
 
 
 def write_curves(folder: Path, histories: Mapping[str, Sequence[Check]]) -> None:

@@ -12,7 +12,7 @@ from napari_ttt.errors import Error
 from napari_ttt.files import replacing
 from napari_ttt.models.config import FORMAT_VERSION
 
-_FILE = "checkpoint.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
 Groups = dict[str, dict[str, Tensor]]
 
 
@@ -28,11 +28,11 @@ class Checkpoint:
             for name, each in groups[group].items()
         }
         record = json.dumps({"format_version": FORMAT_VERSION, "recipe": self.recipe, **facts})
-        with replacing(self.folder, [_FILE]) as draft:
-            (draft / _FILE).write_bytes(safetensors.torch.save(tensors, {"record": record}))
+        with replacing(self.folder, [CHECKPOINT_FILE]) as draft:
+            (draft / CHECKPOINT_FILE).write_bytes(safetensors.torch.save(tensors, {"record": record}))
 
     def load(self) -> tuple[Groups, dict[str, Any]] | None:
-        if not (path := self.folder / _FILE).exists():
+        if not (path := self.folder / CHECKPOINT_FILE).exists():
             return None
         groups: Groups = {}
         try:

@@ -51,10 +51,6 @@ class Trainer:
         settings: TrainingSettings,
         runtime: Runtime,
     ) -> None:
-        if validation is None and (settings.swad or settings.keep == "best"):
-            raise Error(
-                "--swad and --keep best choose by the validation loss, and no patch is held out: raise --validation."
-            )
         self._data, self._validation, self._settings, self._runtime = data, validation, settings, runtime
         self._network, self._batches = model.network, StratifiedBatches(data.labels, settings.batch_size, settings.seed)
         self._source(data, is_needed=True)  # fails now where RSP has no slides

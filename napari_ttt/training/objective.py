@@ -30,7 +30,7 @@ class Objective(nn.Module):
     def __init__(self, model: Model, settings: TrainingSettings) -> None:
         super().__init__()
         self.network, self._settings, self.miro = model.network, settings, None
-        self.freezes_norms = settings.miro or settings.freeze
+        self.freezes_norms = settings.freeze or (settings.miro and settings.weights != "random")
         if settings.miro:
             oracle = copy.deepcopy(model.network)
             if settings.oracle:

@@ -1,11 +1,13 @@
 """From labelled patches to a finished, scored model."""
 
 import hashlib
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.engine import engine_for
@@ -33,6 +35,7 @@ class Trained:
     history: list[Check]
     kept: str  # which weights it has
     scores: list[Score]
+    data_digest: str
 
 
 @explaining_out_of_memory()
@@ -48,25 +51,40 @@ def train(
     on_check: Callable[[list[Check]], None] = lambda _: None,
 ) -> Trained:
     """It goes on from any checkpoint of the same run in `checkpoints`. `tests` are scored, and choose nothing."""
-    data, validation = split_off_validation(data, settings.validation, settings.seed, settings.validation_by)
-    _require_classes(data)
+    recipe = {**settings.model_dump(), "data": data_digest(data, tests or {})}
+    data, validation = checked_split(data, settings)
     model = untrained_model(name, data.classes, data.side_px, settings)
-    recipe = {**settings.model_dump(), "data": _digest(data, runtime)}
     trainer = Trainer(model, data, validation, settings, runtime)
     kept = trainer.run(progress, Checkpoint(checkpoints, recipe) if checkpoints else None, on_check)
     density = None
     if settings.pixelcnn_steps:
         density = fit_density(data.patches, settings.mpp, settings.pixelcnn_steps, runtime, settings.seed, progress)
     model = replace(model, profile=build_profile(model.network, data, runtime, progress), density=density)
-    held_out = {**(tests or {}), **({VALIDATION: validation} if validation else {})}
+    held_out = {f"{title} (test)" if title == VALIDATION else title: each for title, each in (tests or {}).items()}
+    held_out |= {VALIDATION: validation} if validation else {}
     scores = [score(title, model, patches, runtime, progress) for title, patches in held_out.items()]
-    return Trained(model, len(data), trainer.history, kept, scores)
+    return Trained(model, len(data), trainer.history, kept, scores, recipe["data"])
 
 
 @explaining_out_of_memory()
 def score(name: str, model: Model, data: LabelledPatches, runtime: Runtime, progress: Progress = silent) -> Score:
     outputs = engine_for(model.network, runtime).classify(data.patches, progress=progress)
     return Score(name, data.labels[outputs.indices], outputs.probabilities.argmax(1))
+
+
+def checked_split(data: LabelledPatches, settings: TrainingSettings) -> tuple[LabelledPatches, LabelledPatches | None]:
+    data, validation = split_off_validation(data, settings.validation, settings.seed, settings.validation_by)
+    _require_classes(data)
+    present = set() if validation is None else set(validation.labels.tolist())
+    if absent := [name for label, name in enumerate(data.classes) if label not in present]:
+        lack = "no patch is held out" if validation is None else f"no held-out patch is {', '.join(absent)}"
+        if settings.swad or settings.keep == "best":
+            raise Error(
+                f"The weights are chosen by the validation loss, and {lack}: raise --validation, or add a split column."
+            )
+        if settings.validation:
+            logging.getLogger("napari_ttt").warning("The slides or regions are too few to validate on: %s.", lack)
+    return data, validation
 
 
 def _require_classes(data: LabelledPatches) -> None:
@@ -78,12 +96,16 @@ def _require_classes(data: LabelledPatches) -> None:
         if count < MIN_KIND_PATCHES:  # most likely a misspelt label, which would get a full share of every batch
             raise Error(
                 f"The class {label!r} has {count} patches to train on and needs {MIN_KIND_PATCHES}: "
-                "correct its spelling, add patches, or hold out fewer."
+                "correct its spelling, add patches, hold out fewer, or drop it with --class-map NAME=."
             )
 
 
-def _digest(data: LabelledPatches, runtime: Runtime) -> str:
-    """Of the labels and a few patches, so that the data may move between a run's two halves."""
-    _, pixels = data.patches.read_intact(data.patches.sample_indices(8, seed=0), runtime.device)
-    content = b"" if pixels is None else pixels.cpu().numpy().tobytes()
-    return hashlib.sha256(repr(data.classes).encode() + data.labels.tobytes() + content).hexdigest()
+def data_digest(data: LabelledPatches, tests: Mapping[str, LabelledPatches]) -> str:
+    """Of the labels, the groups and a few patches, so that the data may move between a run's two halves."""
+    digest = hashlib.sha256()
+    for each in (data, *tests.values()):
+        _, pixels = each.patches.read_intact(each.patches.sample_indices(8, seed=0), torch.device("cpu"))
+        columns = (each.classes, each.labels, each.slides, each.regions, each.domains, each.splits, pixels)
+        for column in (column for column in columns if column is not None):
+            digest.update(np.asarray(column).tobytes())
+    return digest.hexdigest()

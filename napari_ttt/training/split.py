@@ -15,25 +15,34 @@ def take_half(data: LabelledPatches, half: str) -> LabelledPatches:
 def split_off_validation(
     data: LabelledPatches, share: float, seed: int, by: str = "slide"
 ) -> tuple[LabelledPatches, LabelledPatches | None]:
-    """As the data's split column says or else, from each domain, by whole slides where there are several."""
+    """As the data's split column says, or else by whole slides, or else from each domain.
+
+    Patches that share pixels with a validation patch are in neither part.
+    """
     chosen = data.splits == "validation"
+    if not chosen.any() and share > 0 and by == "slide" and len(np.unique(data.slides)) > 1:
+        chosen = _choose_slides(data, share, seed)
     if not chosen.any() and share > 0:
-        for domain in np.unique(data.domains):
-            part = data.subset(data.domains == domain) if domain else data
-            is_by_slide = by == "slide" and len(np.unique(part.slides)) > 1
-            chosen[data.domains == domain] = (_choose_slides if is_by_slide else choose_validation)(part, share, seed)
-    return (data.subset(~chosen), data.subset(chosen)) if chosen.any() else (data, None)
+        # A slide in two domains must not be split by them.
+        for domain in np.unique(domains := data.domains if np.all(data.slides == "") else np.zeros(len(data))):
+            chosen[domains == domain] = choose_validation(data.subset(domains == domain), share, seed)
+    return (data.subset(~data.patches.overlapping(chosen)), data.subset(chosen)) if chosen.any() else (data, None)
 
 
 def _choose_slides(data: LabelledPatches, share: float, seed: int) -> np.ndarray:
-    """Where every slide is more than the share, the smallest that leaves each class half of its patches."""
-    if (chosen := _choose_groups(data, data.slides, share, seed)).any():
-        return chosen
-    names, sizes = np.unique(data.slides, return_counts=True)
-    totals = np.bincount(data.labels, minlength=len(data.classes))
-    for name in names[np.argsort(sizes, kind="stable")]:
-        if np.all(2 * np.bincount(data.labels[data.slides == name], minlength=len(totals)) <= totals):
-            return data.slides == name
+    """Up to the share, and then the smallest slides that add a class and leave each class half of its patches."""
+    chosen, totals = (
+        _choose_groups(data, data.slides, share, seed),
+        np.bincount(data.labels, minlength=len(data.classes)),
+    )
+    names, slide_of, sizes = np.unique(data.slides, return_inverse=True, return_counts=True)
+    counts = np.zeros((len(names), len(totals)), int)
+    np.add.at(counts, (slide_of, data.labels), 1)
+    held = np.bincount(data.labels[chosen], minlength=len(totals))
+    for slide in np.argsort(sizes, kind="stable"):
+        if np.any((held == 0) & (counts[slide] > 0)) and np.all(2 * (held + counts[slide]) <= totals):
+            chosen |= slide_of == slide
+            held += counts[slide]
     return chosen
 
 
