@@ -7,6 +7,7 @@ import zlib
 
 import numpy as np
 import pytest
+import simplejpeg
 import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,6 +140,20 @@ def test_tissue_in_the_far_corner_is_found_in_its_place(nest, tiny, tmp_path, do
             tiff.write(np.asarray(level), tile=(256, 256), subfiletype=int(each > 1), compression="zlib", metadata=None)
     boxes = ttt.predict(ttt.open_slide(tmp_path / "a.tiff", 0.5), tiny).boxes
     assert boxes[:, :2].tolist() == [[x, y] for y in (1152, 1280) for x in (8704, 8832)]
+
+
+def test_a_gigapixel_slide_with_one_level_lines_up_in_its_far_corner(nest, tiny, tmp_path):
+    glass, tissue = (
+        simplejpeg.encode_jpeg(each, colorsubsampling="420")
+        for each in (np.full((512, 512, 3), GLASS, np.uint8), nest.read(500, 500, 512, 512))
+    )
+    tiles = (tissue if number == 63 * 63 - 65 else glass for number in range(63 * 63))
+    form = {"tile": (512, 512), "compression": "jpeg", "photometric": "ycbcr", "dtype": np.uint8}
+    tifffile.imwrite(tmp_path / "flat.tiff", tiles, shape=(32_001, 32_003, 3), **form)
+    boxes = ttt.predict(ttt.open_slide(tmp_path / "flat.tiff", 0.5), tiny).boxes
+    assert boxes[:, :2].tolist() == [
+        [61 * 512 + x, 61 * 512 + y] for y in range(0, 512, 128) for x in range(0, 512, 128)
+    ]
 
 
 def test_bounds_keep_level_0_coordinates(nest, tiny, tmp_path):

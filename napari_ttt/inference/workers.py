@@ -4,13 +4,14 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_MAX_AHEAD = 6  # items a worker
 _starting = threading.Lock()
 
 
@@ -22,9 +23,15 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     try:
         for item in items:
             running.append((item, pool.submit(work, item)))
-            if len(running) >= 2 * size:
-                first, future = running.popleft()
-                yield first, future.result()
+            while len(running) >= 2 * size:
+                unfinished = [future for _, future in running if not future.done()]
+                if running[0][1].done() or len(running) >= _MAX_AHEAD * size:
+                    first, future = running.popleft()
+                    yield first, future.result()
+                elif len(unfinished) >= 2 * size:
+                    wait(unfinished, return_when=FIRST_COMPLETED)
+                else:  # small items have finished behind a large one, and their workers must not idle
+                    break
         while running:
             first, future = running.popleft()
             yield first, future.result()
