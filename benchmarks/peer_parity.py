@@ -66,7 +66,7 @@ def against_wsinfer(slide, python, scratch):
         folder, out = scratch / f"model-{number}", scratch / f"out-{number}"
         write_zoo_folder(folder, slide, *case)
         subprocess.run(
-            [python, PEERS / "run_wsinfer.py", scratch / "slides", folder, out], check=True, capture_output=True
+            [python, PEERS / "parity_wsinfer.py", scratch / "slides", folder, out], check=True, capture_output=True
         )
         listed = np.loadtxt(out / "model-outputs-csv" / f"{slide.path.stem}.csv", delimiter=",", skiprows=1)
         theirs = {tuple(row[:4].astype(int)): row[4:] if case[1] > 1 else np.r_[1 - row[4], row[4]] for row in listed}
@@ -84,7 +84,7 @@ def against_tiatoolbox(slide, python, scratch):
     grid = {"stride": 96, "tissue_only": False}
     patches = select_patches(slide, SimpleNamespace(patch_size_pixels=96, spacing_um_px=1.0), region, **grid)
     np.save(scratch / "patches.npy", patches.read(np.arange(len(patches)), torch.device("cpu")).contiguous())
-    subprocess.run([python, PEERS / "run_tiatoolbox.py", scratch, *TIATOOLBOX_BACKBONES], check=True)
+    subprocess.run([python, PEERS / "parity_tiatoolbox.py", scratch, *TIATOOLBOX_BACKBONES], check=True)
     for backbone in TIATOOLBOX_BACKBONES:
         model, theirs = ttt.load_model(scratch / f"{backbone}-pcam.pth"), np.load(scratch / f"{backbone}.npy")
         found = (ttt.predict(slide, model, region, precision=precision, **grid) for precision in ("fp32", None))

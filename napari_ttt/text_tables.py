@@ -8,16 +8,19 @@ from pathlib import Path
 from napari_ttt.errors import Error
 from napari_ttt.names import name_key
 
+LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100
 _MAX_LINE = 100_000
 
 
-def read_table(path: Path, needed: Sequence[str]) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
-    """The header as keys, and each row that is not empty with its line number. Rows are read on demand."""
+def read_table(
+    path: Path, needed: Sequence[str], *, as_typed: bool = False
+) -> tuple[list[str], Iterator[tuple[int, list[str]]]]:
+    """The header, as keys unless `as_typed`, and each row that is not empty with its line number, on demand."""
     rows = _rows(path, needed)
     _, header = next(rows)
-    return header, rows
+    return header if as_typed else [name_key(cell) for cell in header], rows
 
 
 def _rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
@@ -39,7 +42,7 @@ def _rows(path: Path, needed: Sequence[str]) -> Iterator[tuple[int, list[str]]]:
 def _find_header(lines: Iterator[str], path: Path, needed: Sequence[str]) -> tuple[int, str, list[str]]:
     for number, line in enumerate(itertools.islice(lines, _MAX_TITLE_LINES), 1):
         for separator in _SEPARATORS:
-            header = [name_key(cell) for cell in next(csv.reader([line], delimiter=separator), [])]
-            if set(map(name_key, needed)) <= set(header):
+            header = [cell.strip() for cell in next(csv.reader([line], delimiter=separator), [])]
+            if set(map(name_key, needed)) <= set(map(name_key, header)):
                 return number, separator, header
     raise Error(f"{path} has no header row with {' and '.join(needed)}: add one.")

@@ -61,7 +61,7 @@ def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymp
 def test_a_bad_slide_does_not_stop_the_others(tmp_path, nest, capsys):
     (tmp_path / "notes.svs").write_text("hello")
     assert run("predict", tmp_path / "notes.svs", nest.path, out=tmp_path / "out") == 1
-    assert [path.name for path in (tmp_path / "out").iterdir()] == ["hgsc-nest"]
+    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["hgsc-nest", "predict-summary.csv"]
     (line,) = capsys.readouterr().err.splitlines()
     assert "notes.svs is not a slide" in line
 

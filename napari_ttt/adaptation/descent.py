@@ -14,6 +14,7 @@ from napari_ttt.errors import Error
 from napari_ttt.progress import Step
 
 _MAX_POOL = 1024
+_GPU_STEPS_AT_ONCE = 16
 Steps = Annotated[int, Field(ge=1, le=10_000, description="gradient steps")]
 StepSize = Annotated[float, Field(gt=0, le=10, description="the optimiser's learning rate")]
 BatchSize = Annotated[int, Field(ge=2, le=_MAX_POOL, description="patches a step")]
@@ -35,9 +36,9 @@ def descend(
     batch_size: int,
 ) -> tuple[float, ...]:
     """The loss before each step and after the last, each on a fresh batch."""
-    random, losses = np.random.default_rng(target.seed), []
+    random, losses, unread = np.random.default_rng(target.seed), list[float](), []
     for step in range(steps + 1):
-        batch = pool[torch.from_numpy(random.permutation(len(pool))[:batch_size])]
+        batch = pool[torch.from_numpy(random.permutation(len(pool))[:batch_size]).to(pool.device, non_blocking=True)]
         with torch.set_grad_enabled(step < steps), target.runtime.repeatable():
             with target.runtime.autocast():
                 loss = loss_of(batch, random)
@@ -45,10 +46,14 @@ def descend(
                 loss.backward()
                 optimiser.step()
                 optimiser.zero_grad()
-        losses.append(loss.item())
-        if not np.isfinite(losses[-1]):
-            raise Error(f"The loss diverged at step {step}: use a smaller step size.")
-        target.progress(Step("Adapting", step, steps, losses[-1]))
+        unread.append(loss.detach())
+        if pool.is_cpu or step == steps or len(unread) == _GPU_STEPS_AT_ONCE:  # reading a loss waits for the GPU
+            for value in torch.stack(unread).tolist():
+                if not np.isfinite(value):
+                    raise Error(f"The loss diverged at step {len(losses)}: use a smaller step size.")
+                target.progress(Step("Adapting", len(losses), steps, value))
+                losses.append(value)
+            unread.clear()
     return tuple(losses)
 
 

@@ -9,6 +9,7 @@ from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.results.derived_models import save_adapted
+from napari_ttt.slides.cohort import list_slides
 from napari_ttt.slides.opening import open_slide
 
 
@@ -23,10 +24,8 @@ def run(arguments: list[str]) -> int:
     settings = given_settings(options, METHODS)
     configure(options.method, settings)
     model, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
-    slides = [
-        open_slide(path, options.mpp, icc=options.icc)
-        for path in dict.fromkeys(path.resolve() for path in options.slides)
-    ]
+    listed = {each.path.resolve(): each.mpp_or(options.mpp) for each in list_slides(options.slides)}
+    slides = [open_slide(path, mpp, icc=options.icc) for path, mpp in listed.items()]
     require_vacant(options.out)
     grid = {"stride": options.stride, "tissue_only": not options.include_glass}
     with progress_bar() as progress:

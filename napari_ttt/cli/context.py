@@ -21,6 +21,7 @@ from napari_ttt.progress import Progress
 from napari_ttt.results.context import CONTEXT_FILES, write_context
 from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import describe_model
+from napari_ttt.slides.cohort import Listed
 
 
 def run(arguments: list[str]) -> int:
@@ -31,7 +32,7 @@ def run(arguments: list[str]) -> int:
     second.add_argument("--versus", metavar="MODEL", help="a second model, for the same tables and plots")
     second.add_argument("--adapt", choices=METHODS, help="compare with the model as this method adapts it")
     options = parser.parse_args(arguments)
-    runs = SlideRuns(options, CONTEXT_FILES)
+    runs = SlideRuns(options)
     model = runs.model
     Borders.of(model.config, options.centre, options.fill)
     versus = given_model(options.versus) if options.versus else None
@@ -50,15 +51,15 @@ def run(arguments: list[str]) -> int:
         if options.adapt:
             other = apply_method(configure(options.adapt, {}), Target(model, [data.patches], runs.runtime, 0, progress))
         truth = data.labels if any(data.classes) else None
-        record = {**describe_model(model), "patches": path.resolve().name, **runs.runtime.options}
+        record = {**describe_model(model), "patches": path.resolve().name, **runs.runtime.record}
         return _sweep(options, runs, data.patches, other, truth, folder, record, progress)
 
-    def work(path: Path, folder: Path, progress: Progress) -> str:
-        return (
-            on_patches(path, folder, progress) if is_patch_list(path) else on_slide(runs.open(path, folder, progress))
-        )
+    def work(listed: Listed, folder: Path, progress: Progress) -> str:
+        if is_patch_list(listed.path):
+            return on_patches(listed.path, folder, progress)
+        return on_slide(runs.open(listed, folder, progress))
 
-    return runs.each_path(work)
+    return runs.each([*map(Listed, options.slides)], CONTEXT_FILES, work)
 
 
 def _sweep(

@@ -50,7 +50,7 @@ def run(arguments: list[str]) -> int:
         **{key: vars(options)[key] for key in ("slides", "half", "shifts", "sizes", "repeats", "seed")},
         "positive_class": model.classes[1] if len(model.classes) == 2 else "each in turn",
         "methods": {name: method.model_dump() for name, method in methods.items()},
-        **runtime.options,
+        **runtime.record,
     }
     with new_folder(options.out) as draft:
         write_cells(draft / "cells.csv", trials, scored)

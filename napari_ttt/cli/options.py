@@ -14,6 +14,8 @@ from napari_ttt.sample_data import BUNDLED_MODELS
 if TYPE_CHECKING:
     from napari_ttt.models.model import Model
 
+_COHORT_HELP = "slides, folders of them, or CSV lists with a path column and optionally mpp"
+
 
 def command_parser(name: str) -> ArgumentParser:
     description = COMMANDS[name]
@@ -40,7 +42,7 @@ def given_model(source: str) -> "Model":
 
 
 def add_slide_options(parser: ArgumentParser, slides_help: str | None = None) -> None:
-    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE", help=slides_help)
+    parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE", help=slides_help or _COHORT_HELP)
     add_model_option(parser)
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
     parser.add_argument("--icc", action="store_true", help="convert the slides' ICC profiles to sRGB")

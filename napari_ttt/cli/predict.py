@@ -1,38 +1,77 @@
 """napari-ttt predict"""
 
+from argparse import Namespace
+from collections.abc import Sequence
+
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
 from napari_ttt.cli.options import add_settings, given_settings
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
+from napari_ttt.cli.slide_runs import SlideRun
 from napari_ttt.errors import Error
 from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.inference.prediction import predict
+from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import PREDICTION_FILES, write_prediction
 
 
 def run(arguments: list[str]) -> int:
-    parser = slide_parser("predict")
+    parser = cohort_parser("predict")
     parser.add_argument("--adapt", choices=METHODS, help="adapt the model to each slide first")
     parser.add_argument("--seed", type=int, default=0, help="of the adaptation (default: 0)")
     parser.add_argument("--geojson", action="store_true", help="also write tiles for QuPath")
     add_settings(parser, METHODS)
-    options = parser.parse_args(arguments)
-    settings = given_settings(options, METHODS)
-    if options.adapt:
-        configure(options.adapt, settings)
-    elif settings:
-        raise Error(f"--{next(iter(settings)).replace('_', '-')} is a setting of a method: name one with --adapt.")
+    return exit_status(run_cohort(Predicting, parser.parse_args(arguments)))
 
-    geojson = {"cropped": not options.no_crop} if options.geojson else None
 
-    def work(job: SlideRun) -> str:
+class Predicting(CohortCommand):
+    name = "predict"
+
+    def __init__(self, options: Namespace) -> None:
+        self._given = given_settings(options, METHODS)
+        if self._given and not options.adapt:
+            raise Error(
+                f"--{next(iter(self._given)).replace('_', '-')} is a setting of a method: name one with --adapt."
+            )
+        self._method = configure(options.adapt, self._given) if options.adapt else None
+        self._geojson = {"cropped": not options.no_crop} if options.geojson else None
+        super().__init__(options)
+
+    @property
+    def results(self) -> Sequence[Sequence[str]]:
+        return [PREDICTION_FILES]
+
+    def work(self, job: SlideRun) -> str:
         model = job.model
-        if options.adapt:
-            model = adapt(job.slide, model, job.region, options.adapt, options.seed, **job.keywords, **settings)
+        if self._method:
+            model = adapt(
+                job.slide, model, job.region, self._method.name, self.options.seed, **job.keywords, **self._given
+            )
         prediction = predict(job.slide, model, job.region, **job.keywords)
-        write_prediction(job.folder, prediction, job.record, model.report, geojson)
+        write_prediction(job.folder, prediction, job.record, model.report, self._geojson)
         truth = job.truth(prediction.boxes)
         score = "" if truth is None else describe_accuracy(truth, prediction.labels)
         return " ".join(filter(None, (f"{len(prediction.patches):,} patches.", str(model.report or ""), score)))
 
-    return SlideRuns(options, PREDICTION_FILES).each(work)
+    @property
+    def settings(self) -> Record:
+        return {"adaptation": self._method and [self._method.name, self._method.model_dump(), self.options.seed]}
+
+    def settings_in(self, record: Record) -> Record:
+        adaptation = record.get("adaptation")
+        return {"adaptation": adaptation and [adaptation[name] for name in ("method", "settings", "seed")]}
+
+    def lacks_anything(self, record: Record) -> bool:
+        return super().lacks_anything(record) or self._geojson not in (None, record.get("geojson"))
+
+    def figures(self, record: Record) -> Record:
+        adaptation, areas = record["adaptation"], record["area_mm2"]
+        total = sum(areas.values())
+        return {
+            "adaptation": adaptation and f"{adaptation['method']}{' (declined)' * adaptation['declined']}",
+            "patches": record["patches"],
+            "missing_patches": len(record["missing_patches"]),
+            "tissue_mm2": total,
+            **{f"mm2_{name}": area for name, area in areas.items()},
+            **{f"percent_{name}": 100 * area / total for name, area in areas.items()},
+        }

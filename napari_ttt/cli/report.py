@@ -12,6 +12,7 @@ from napari_ttt.shift.likelihood import likelihood_of
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
 from napari_ttt.shift.survey import predict_and_survey
+from napari_ttt.slides.cohort import list_slides
 from napari_ttt.slides.region import Region
 
 _SWEPT_PATCHES = 128
@@ -22,7 +23,9 @@ def run(arguments: list[str]) -> int:
     parser = slide_parser("report")
     parser.add_argument("--adapt", choices=METHODS, default="auto", help="default: auto")
     options = parser.parse_args(arguments)
-    runs = SlideRuns(options, [REPORT_FILE])
+    slides = list_slides(options.slides)
+    options.slides = [each.path for each in slides]
+    runs = SlideRuns(options)
     model, runtime = runs.model, runs.runtime
 
     def work(job: SlideRun) -> str:
@@ -49,4 +52,4 @@ def run(arguments: list[str]) -> int:
             write_record(draft / _RECORD_FILE, job.record)
         return f"{found.shift.headline if found.shift else ''} {adapted.report}".strip()
 
-    return runs.each(work)
+    return runs.each(slides, [REPORT_FILE], lambda *place: work(runs.open(*place)))

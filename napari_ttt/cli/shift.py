@@ -1,11 +1,17 @@
 """napari-ttt shift"""
 
+from argparse import Namespace
+from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 
+from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
 from napari_ttt.cli.progress_bar import progress_bar
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
+from napari_ttt.cli.slide_runs import SlideRun
 from napari_ttt.inference.collection import collect
+from napari_ttt.models.pixelcnn import Density
 from napari_ttt.results.shift import (
+    RANKED_NUMBERS,
     RANKING_FILES,
     SHIFT_FILES,
     SHIFT_MAP_FILES,
@@ -14,15 +20,16 @@ from napari_ttt.results.shift import (
     write_shift,
     write_shift_map,
 )
+from napari_ttt.results.tables import Record
 from napari_ttt.shift.crops import CropScorer
 from napari_ttt.shift.likelihood import likelihood_of, referred_to
 from napari_ttt.shift.maps import map_shift
 from napari_ttt.shift.measure import measure_patches
-from napari_ttt.shift.reference import profile_reference, tissue_reference
+from napari_ttt.shift.reference import Reference, profile_reference, tissue_reference
 
 
 def run(arguments: list[str]) -> int:
-    parser = slide_parser("shift")
+    parser = cohort_parser("shift")
     parser.add_argument("--layer", help="where the DSM is taken (default: the encoder's last stage)")
     parser.add_argument(
         "--reference",
@@ -34,31 +41,62 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--reference-mpp", type=float, help="µm per pixel, in place of what its slides record")
     parser.add_argument("--map", action="store_true", help="also score every patch, which takes as long as a class map")
     options = parser.parse_args(arguments)
-    runs = SlideRuns(options, [*SHIFT_FILES, *SHIFT_MAP_FILES * options.map])
-    model, runtime, grid = runs.model, runs.runtime, (runs.keywords["stride"], runs.keywords["tissue_only"])
-    with progress_bar() as progress:
-        if options.reference:
-            tissue = collect(options.reference, model.config, *grid, options.reference_mpp, icc=options.icc)
-            reference = tissue_reference(tissue, model, runtime, progress, [options.layer] if options.layer else [])
-        else:
-            reference = profile_reference(model)
-        density = model.density and referred_to(reference.patches, model.density, runtime, progress)
-    finished = []
+    outcomes = run_cohort(Measuring, options)
+    finished = [each.folder for each in outcomes if each.figures]
+    if finished and len(ranked := write_ranking(options.out, finished[-1])) > 1:
+        print(f"Most shifted: {ranked[0]['slide']['name']}. All are ranked in {options.out / RANKING_FILES[0]}.")
+    return exit_status(outcomes)
 
-    def work(job: SlideRun) -> str:
-        patches = job.select()
-        shift = measure_patches(patches, model, runtime, reference, options.layer, job.progress)
+
+class Measuring(CohortCommand):
+    name = "shift"
+
+    def __init__(self, options: Namespace) -> None:
+        super().__init__(options)
+        grid = (self.stride, not options.include_glass)
+        if options.reference:
+            self._tissue = collect(options.reference, self.model.config, *grid, options.reference_mpp, icc=options.icc)
+        else:
+            profile_reference(self.model)
+
+    def prepare(self) -> None:
+        self._source  # noqa: B018
+
+    @cached_property
+    def _source(self) -> tuple[Reference, Density | None]:
+        model, runtime, layer = self.model, self.runtime, self.options.layer
+        with progress_bar() as progress:
+            if self.options.reference:
+                reference = tissue_reference(self._tissue, model, runtime, progress, [layer] if layer else [])
+            else:
+                reference = profile_reference(model)
+            return reference, model.density and referred_to(reference.patches, model.density, runtime, progress)
+
+    @property
+    def results(self) -> Sequence[Sequence[str]]:
+        return [SHIFT_FILES, SHIFT_MAP_FILES] if self.options.map else [SHIFT_FILES]
+
+    def work(self, job: SlideRun) -> str:
+        patches, (reference, density), model, runtime = job.select(), self._source, self.model, self.runtime
+        shift = measure_patches(patches, model, runtime, reference, self.options.layer, job.progress)
         likelihood = likelihood_of(patches, density, runtime, job.progress) if density else None
-        if options.map:
+        if self.options.map:
             columns = {"shift": map_shift(job.slide, model, job.region, reference=reference, **job.keywords).values}
             if density:
                 columns["log_likelihood"] = CropScorer(density.network, runtime).score(patches, job.progress)
             write_shift_map(job.folder, ShiftMap(patches, columns, reference.name, reference.digest), job.record)
         write_shift(job.folder, shift, likelihood, job.record)
-        finished.append(job.folder)
         return shift.summary
 
-    status = runs.each(work)
-    if finished and len(ranked := write_ranking(options.out, finished[-1])) > 1:
-        print(f"Most shifted: {ranked[0]['slide']['name']}. All are ranked in {options.out / RANKING_FILES[0]}.")
-    return status
+    @property
+    def settings(self) -> Record:
+        return {"reference": self._source[0].digest, "layer": self.options.layer or self.model.network.layers[-1]}
+
+    def settings_in(self, record: Record) -> Record:
+        return {
+            "reference": record.get("reference_sha256"),
+            **({"layer": record["layer"]} if "layer" in record else {}),
+        }
+
+    def figures(self, record: Record) -> Record:
+        return {name: record[name] for name in ("verdict", *RANKED_NUMBERS, "reference", "layer")}

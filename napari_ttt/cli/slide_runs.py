@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +16,13 @@ from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import folder_name, require_writable
 from napari_ttt.inference.patches import SlidePatches, select_patches
-from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
 from napari_ttt.results.records import read_run, record_paths
 from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import describe_run
+from napari_ttt.slides.cohort import Listed
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
@@ -65,52 +67,58 @@ def slide_parser(name: str, slides_help: str | None = None) -> ArgumentParser:
 
 
 class SlideRuns:
-    """A command's slides, checked before any work. The command writes `files` in each one's folder."""
+    """A command's options, checked before any work."""
 
-    def __init__(self, options: Namespace, files: Sequence[str]) -> None:
-        self._folders, self._options = _result_folders(options.slides, options.out), options
-        if not options.overwrite:
-            for path in (folder / name for folder in self._folders.values() for name in files):
-                if path.exists():
-                    raise Error(f"{path} already exists: choose another --out, or pass --overwrite.")
-        self.model, self.runtime = given_model(options.model), choose_runtime(options.device, options.precision)
+    def __init__(self, options: Namespace) -> None:
+        self.options, self.model = options, given_model(options.model)
+        self.stride = self.model.config.labelled_pixels if options.stride is None else options.stride
         self._region = Region.box(*options.region) if options.region else None
         require_writable(options.out)
-        self.keywords: dict[str, Any] = {
-            "stride": self.model.config.labelled_pixels if options.stride is None else options.stride,
-            "tissue_only": not options.include_glass,
-            **self.runtime.options,
-        }
 
-    def open(self, path: Path, folder: Path, progress: Progress) -> SlideRun:
-        slide = open_slide(path, self._options.mpp, icc=self._options.icc)
-        if slide.mpp is None and (mpp := self._options.missing_mpp) is not None:
+    @cached_property
+    def runtime(self) -> Runtime:
+        """Chosen where the work is done, which may not be where the command was typed."""
+        return choose_runtime(self.options.device, self.options.precision)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        return {"stride": self.stride, "tissue_only": not self.options.include_glass, **self.runtime.options}
+
+    def open(self, listed: Listed, folder: Path, progress: Progress) -> SlideRun:
+        slide = open_slide(listed.path, listed.mpp_or(self.options.mpp), icc=self.options.icc)
+        if slide.mpp is None and (mpp := self.options.missing_mpp) is not None:
             slide = slide.reopened((mpp, mpp), icc=slide.icc)
-        if not self._options.overwrite and not all(read_run(each).slide.is_of(slide) for each in record_paths(folder)):
+        if not self.options.overwrite and not all(read_run(each).slide.is_of(slide) for each in record_paths(folder)):
             raise Error(f"{folder} holds the results of another slide of this name: choose another --out.")
-        annotated = annotations_for(slide, self.model, self._options)
+        annotated = annotations_for(slide, self.model, self.options)
         region = annotated.region if annotated else self._region
         record = describe_run(slide, self.model, self.keywords, region)
         return SlideRun(slide, self.model, region, annotated, {**self.keywords, "progress": progress}, folder, record)
 
-    def each(self, work: Callable[[SlideRun], str]) -> int:
-        return self.each_path(lambda *arguments: work(self.open(*arguments)))
-
-    def each_path(self, work: Callable[[Path, Path, Progress], str]) -> int:
-        """`work` takes a path and its result folder, and returns a line to print. A failure stops no other path."""
-        status = 0
-        for path, folder in self._folders.items():
+    def each(
+        self, slides: Sequence[Listed], files: Sequence[str], work: Callable[[Listed, Path, Progress], str]
+    ) -> int:
+        """`work` writes `files` in a slide's folder, and returns a line to print. A failure stops no other slide."""
+        folders, runtime, status = result_folders([each.path for each in slides], self.options.out), self.runtime, 0
+        for path in (folder / name for folder in folders.values() for name in files):
+            if path.exists() and not self.options.overwrite:
+                raise Error(f"{path} already exists: choose another --out, or pass --overwrite.")
+        for listed in dict.fromkeys(slides):
             try:
                 with progress_bar() as progress, explaining_out_of_memory():
-                    line = work(path, folder, progress)
-                print(f"{path.name}: {line} Saved in {folder} ({self.runtime}).")
+                    line = work(listed, folders[listed.path], progress)
+                print(f"{listed.path.name}: {line} Saved in {folders[listed.path]} ({runtime}).")
             except Error as error:
-                print(f"napari-ttt: {'' if path.name in str(error) else f'{path.name}: '}{error}", file=sys.stderr)
+                print(failure_line(listed.path.name, error), file=sys.stderr)
                 status = 1
         return status
 
 
-def _result_folders(slides: Sequence[Path], out: Path) -> dict[Path, Path]:
+def failure_line(slide: str, error: object) -> str:
+    return f"napari-ttt: {'' if slide in str(error) else f'{slide}: '}{error}"
+
+
+def result_folders(slides: Sequence[Path], out: Path) -> dict[Path, Path]:
     by_name: dict[str, Path] = {}
     for path in slides:
         other = by_name.setdefault(folder_name(path).casefold(), path)

@@ -2,7 +2,7 @@
 
 import copy
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
@@ -10,13 +10,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
+from napari_ttt.inference.kernels import fuse, has_kernels
 from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import map_chunks, require_intact
-from napari_ttt.inference.rounding import in_reduced_precision, rounds_safely
+from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
+from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.models.network import Network
@@ -24,12 +25,11 @@ from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.entropy import stepped_for
 
-# Reduced precision is redone in fp32 where the two best classes are closer than this in probability.
-_NEAR_TIE = {"bf16": 0.1, "fp16": 0.03}
+_NEAR_TIE = {"bf16": 0.2, "fp16": 0.06}
 # Pixels in one forward pass: on a CPU what stays in the cache, on a GPU what keeps it busy.
 _CPU_BATCH_PIXELS = 200_000
 _GPU_BATCH_PIXELS = 13_000_000
-_CPU_CHUNK_PATCHES = 64
+_MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
 _gpu_turn = threading.Lock()
 
@@ -49,12 +49,18 @@ class Outputs(NamedTuple):
         return Outputs(self.probabilities[rows], features, self.blank_levels[rows])
 
 
+class _Pass(NamedTuple):
+    network: Network
+    precision: str
+    near_tie: float  # a patch whose two best logits are closer than this goes on to the next pass
+
+
 class Engine:
     """Tuned private copies of one network on one runtime. Safe to call from several threads."""
 
     def __init__(self, network: Network, runtime: Runtime) -> None:
         self.runtime = runtime
-        on_cpu = runtime.device.type == "cpu"
+        self._is_on_cpu = on_cpu = runtime.device.type == "cpu"
         self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
         self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else min(self.batch_size, _GPU_CHUNK_PATCHES)
         # Workers read side by side but use a GPU in turn, which bounds its memory.
@@ -64,23 +70,59 @@ class Engine:
             self.chunk_size = 1 if on_cpu else 16
         # A step on each patch trains the batch norms too, so they stay.
         exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
-        self._exact = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        fast, self.precision = in_reduced_precision(self._exact, runtime), runtime.precision
-        if self.precision != "fp32" and network.is_foreign:
+        self._plain = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self._passes = [_Pass(self._tuned("fp32"), "fp32", 0)]  # the coarsest first
+        if (precision := runtime.precision) != "fp32" and not network.needs_fp32:
+            reduced = self._tuned(precision)
             with self._turn, runtime.repeatable():
-                if network.needs_fp32 or not rounds_safely(fast, self._exact, runtime.device):
-                    fast, self.precision = copy.deepcopy(self._exact), "fp32"
-        self._fast = tapped(fast)
+                if not network.is_foreign or rounds_safely(reduced, self._passes[0].network, runtime.device):
+                    self._passes.insert(0, _Pass(reduced, precision, _NEAR_TIE[precision]))
         self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
+
+    def _tuned(self, precision: str) -> Network:
+        network = in_precision(self._plain, precision)
+        return tapped(fuse(network, self._plain) if has_kernels(self.runtime.device, precision) else network)
+
+    @property
+    def precision(self) -> str:
+        return self._passes[0].precision
+
+    def plain_copy(self) -> Network:
+        """With its batch norms folded, and nothing else done to it."""
+        return in_precision(self._plain, "fp32")
+
+    def with_blocks(self, blocks: Mapping[str, nn.Module]) -> "Engine":
+        """With a first pass that has these int8 blocks in the place of the encoder's modules of their names."""
+        twin, network = copy.copy(self), self._tuned(self.precision)
+        for name, block in blocks.items():
+            network.encoder.set_submodule(name, block)
+        twin._passes = [_Pass(network, "int8", np.inf), *self._passes]
+        return twin
+
+    def redoing(self, near_tie: float) -> "Engine":
+        twin = copy.copy(self)
+        twin._passes = [self._passes[0]._replace(near_tie=near_tie), *self._passes[1:]]
+        return twin
+
+    @torch.inference_mode()
+    def rounded_logits(self, pixels: Tensor) -> Tensor:
+        """With no near tie redone."""
+        return self._logits(self._passes[0].network, pixels)
 
     @torch.inference_mode()
     def run(
         self, pixels: Tensor, layers: Sequence[str] = (), mask: Callable[[Tensor], Tensor] | None = None
     ) -> Outputs:
         """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
+        parts = backing_off(
+            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask), np.arange(len(pixels))
+        )
+        return parts[0][1] if len(parts) == 1 else in_order(parts)
+
+    def _route(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
         if self._for_blank is None:
             return self._run(pixels, layers, mask)
-        is_blank = is_nearly_blank(pixels, self._exact.colour)
+        is_blank = is_nearly_blank(pixels, self._plain.colour)
         routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
         return in_order(
             [(rows, engine._run(pixels[rows.tolist()], layers, mask)) for engine, rows in routes.items() if len(rows)]
@@ -92,7 +134,7 @@ class Engine:
             if self._patch_step:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
             else:
-                probabilities = self._without_near_ties(shown)
+                probabilities = self._without_near_ties(shown, self._passes).softmax(1)
             features = {layer: torch.cat(parts or [torch.empty(0)]).cpu().numpy() for layer, parts in taken.items()}
             result = probabilities.cpu().numpy()
         for layer in (name for name, values in features.items() if len(values) != len(pixels)):
@@ -101,29 +143,33 @@ class Engine:
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
         return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int))
 
-    def _without_near_ties(self, pixels: Tensor) -> Tensor:
-        probabilities = self._probabilities(self._fast, pixels)
-        if self.precision in _NEAR_TIE:
-            best = probabilities.topk(2).values
+    def _without_near_ties(self, pixels: Tensor, passes: Sequence[_Pass]) -> Tensor:
+        logits = self._logits(passes[0].network, pixels)
+        if passes[1:]:
+            best = logits.topk(2).values
             # Negated so that an overflow's NaN is redone too.
-            unsure = ~(best[:, 0] - best[:, 1] > _NEAR_TIE[self.precision])
-            if unsure.any():
-                probabilities[unsure] = self._probabilities(self._exact, pixels[unsure])
-        return probabilities
+            if len(unsure := (~(best[:, 0] - best[:, 1] > passes[0].near_tie)).nonzero()[:, 0]):
+                with collecting(()):
+                    logits[unsure] = self._without_near_ties(pixels[unsure], passes[1:])
+        return logits
 
     def _after_own_step(self, patch: Tensor, shown: Tensor) -> Tensor:
         assert self._patch_step is not None
-        network = stepped_for(patch, self._exact, self._patch_step, self.runtime.autocast())
-        return self._probabilities(tapped(network), shown[None])
+        network = stepped_for(patch, self._plain, self._patch_step, self.runtime.autocast())
+        return self._logits(tapped(network), shown[None]).softmax(1)
 
-    def _probabilities(self, network: Network, pixels: Tensor) -> Tensor:
-        return torch.cat([network(batch) for batch in pixels.split(self.batch_size)]).softmax(1)
+    def _logits(self, network: Network, pixels: Tensor) -> Tensor:
+        return torch.cat([network(batch) for batch in pixels.split(self.batch_size)])
+
+    def chunk_size_for(self, patches: Patches) -> int:
+        """A click's few patches are spread over the cores too."""
+        return min(self.chunk_size, max(_MIN_CHUNK_PATCHES, len(patches) // 4)) if self._is_on_cpu else self.chunk_size
 
     def stream(
         self, patches: Patches, layers: Sequence[str] = (), order: Callable[[list], Iterator] = iter
     ) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
-        chunks = order(patches.chunks(self.chunk_size))
+        chunks = order(patches.chunks(self.chunk_size_for(patches)))
         return map_chunks(partial(self.run, layers=layers), patches, chunks, self.runtime.device)
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:

@@ -14,8 +14,8 @@ from napari_ttt.inference.patches import FilePatches, Patches, PatchShape
 from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.names import name_key
 from napari_ttt.slides.opening import slide_files_in
+from napari_ttt.text_tables import LIST_SUFFIXES
 
-_LIST_SUFFIXES = {".csv", ".tsv", ".txt"}
 _SPLITS = {"training": "train", "val": "validation", "valid": "validation"}
 
 
@@ -88,7 +88,7 @@ def read_unlabelled(source: Path) -> LabelledPatches:
 
 
 def is_patch_list(source: Path) -> bool:
-    return not slide_files_in(source) if source.is_dir() else source.suffix.lower() in _LIST_SUFFIXES
+    return not slide_files_in(source) if source.is_dir() else source.suffix.lower() in LIST_SUFFIXES
 
 
 def has_labels(source: Path) -> bool:
@@ -98,8 +98,9 @@ def has_labels(source: Path) -> bool:
 
 
 def slide_key(name: str) -> str:
-    """Spreadsheets save slide 05 as 5."""
-    return str(int(name)) if name.isdecimal() else name_key(name)
+    """Spreadsheets save slide 05 as 5, and pandas as 5.0."""
+    whole = name.removesuffix(".0")
+    return str(int(whole)) if whole.isdecimal() else name_key(name)
 
 
 def _from_rows(source: Path, rows: list[Row], classes: Sequence[str] | None, resized_px: int | None) -> LabelledPatches:

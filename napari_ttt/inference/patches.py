@@ -1,6 +1,7 @@
 """Patch sources. A slide region and a folder of images look the same to everything downstream."""
 
 import os
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_ttt.errors import Error
+from napari_ttt.inference.recent import MAX_REGION_BYTES, remembered
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import DamagedPixels, Slide
@@ -108,7 +110,7 @@ class FilePatches(Patches):
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         pixels = np.stack([_read_image(self.paths[index], self.resized_px) for index in indices])
-        return torch.from_numpy(pixels).to(device).permute(0, 3, 1, 2)
+        return _on_device(pixels, device).permute(0, 3, 1, 2)
 
     def subset(self, indices: np.ndarray) -> "FilePatches":
         return replace(self, paths=np.asarray(self.paths)[indices])
@@ -201,13 +203,19 @@ class SlidePatches(Patches):
         return np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
-        corners = self.grid.boxes(self.cells[indices])[:, :2]
+        boxes = self.grid.boxes(self.cells[indices])
+        if len(self) * 3 * self.side_px**2 > MAX_REGION_BYTES:
+            return self._cut(boxes[:, :2], device)
+        keys = [(weakref.ref(self.slide), device, self.side_px, *box) for box in boxes.tolist()]
+        return remembered(keys, lambda rows: self._cut(boxes[rows, :2], device))
+
+    def _cut(self, corners: np.ndarray, device: torch.device) -> Tensor:
         size = width, height = self.grid.patch_px
         first = corners.min(0)
         extent = corners.max(0) + size - first
         if extent.prod() > 4 * len(corners) * width * height:  # scattered: a block would be mostly waste
-            return torch.cat([self.read(index, device) for index in indices[:, None]])
-        block = torch.from_numpy(self.slide.read(*first.tolist(), *extent.tolist())).to(device)
+            return torch.cat([self._cut(corner, device) for corner in corners[:, None]])
+        block = _on_device(self.slide.read(*first.tolist(), *extent.tolist()), device)
         crops = [block[y : y + height, x : x + width] for x, y in (corners - first).tolist()]
         if width == height == self.side_px:
             return torch.stack(crops).permute(0, 3, 1, 2)
@@ -244,6 +252,13 @@ def select_patches(
             place = slide.path.name if region is None else "this region"
             raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
     return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
+
+
+def _on_device(pixels: np.ndarray, device: torch.device) -> Tensor:
+    """From pinned memory, a copy to a CUDA device waits for nothing that is queued there."""
+    if device.type == "cuda":
+        return torch.from_numpy(pixels).pin_memory().to(device, non_blocking=True)
+    return torch.from_numpy(pixels).to(device)
 
 
 def _resize(pixels: Tensor, side_px: int) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 
 from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
-from napari_ttt.inference.engine import engine_for
+from napari_ttt.inference.map_engine import engine_for_map
 from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.reading import missing_note
 from napari_ttt.inference.runtime import choose_runtime
@@ -27,7 +27,7 @@ class Prediction:
     probabilities: np.ndarray  # (n, classes)
     missing_boxes: np.ndarray = field(default_factory=lambda: np.empty((0, 4), int))  # of patches on damaged tiles
 
-    provenance: dict[str, Any] = field(default_factory=dict, repr=False)  # how it was made, where it was reopened
+    provenance: dict[str, Any] = field(default_factory=dict, repr=False)  # what its record says of how it was made
 
     @classmethod
     def of_intact(cls, patches: SlidePatches, classes: list[str], indices: np.ndarray, values: np.ndarray) -> Self:
@@ -65,10 +65,12 @@ def predict(
 ) -> Prediction:
     """Classify each patch whose centre lies in the region. `stride` is in the model's patch pixels."""
     check_arguments(slide, model, region)
-    engine = engine_for(model.network, choose_runtime(device, precision))
+    runtime = choose_runtime(device, precision)
     patches = select_patches(slide, model.config, region, stride, tissue_only)
+    engine = engine_for_map(model.network, runtime, patches, progress)
     outputs = engine.classify(patches, progress=progress)
     prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.probabilities)
+    prediction.provenance["class_map_precision"] = engine.precision
     for note in filter(None, (missing_note(len(prediction.missing_boxes)), constant_note(prediction.probabilities))):
         logging.getLogger("napari_ttt").warning("%s: %s", slide.path.name, note)
     return prediction

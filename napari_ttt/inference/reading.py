@@ -20,10 +20,21 @@ def map_chunks(
     """The indices of each chunk's intact patches, and what `work` makes of their pixels."""
 
     def read(chunk: np.ndarray) -> list[tuple[np.ndarray, Result]]:
-        indices, pixels = patches.read_intact(chunk, device)
-        return [] if pixels is None else [(indices, work(pixels))]
+        parts = backing_off(lambda indices: patches.read_intact(indices, device), chunk)
+        return [(indices, work(pixels)) for _, (indices, pixels) in parts if pixels is not None]
 
     return (part for _, parts in parallel_map(read, chunks) for part in parts)
+
+
+def backing_off(work: Callable[[np.ndarray], Result], rows: np.ndarray) -> list[tuple[np.ndarray, Result]]:
+    """All the rows at once or, where a GPU runs out of memory, in halves."""
+    try:
+        return [(rows, work(rows))]
+    except torch.OutOfMemoryError:
+        if len(rows) == 1:
+            raise
+    # Outside the handler, whose traceback would hold on to the memory.
+    return [part for half in np.array_split(rows, 2) for part in backing_off(work, half)]
 
 
 def require_intact(count: int) -> None:

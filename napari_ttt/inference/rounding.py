@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.runtime import PRECISIONS
 from napari_ttt.models.network import Network
 from napari_ttt.sample_data import DEFAULT_SAMPLE, SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
@@ -18,32 +18,16 @@ from napari_ttt.slides.opening import open_slide
 _MAX_LOGIT_ERROR = 0.04
 
 
-class _ExactBiasConvolution(nn.Module):
-    """oneDNN adds an fp32 bias to a bf16 convolution at no cost, but nn.Conv2d will not pass it one."""
-
-    def __init__(self, convolution: nn.Conv2d, bias: Tensor) -> None:
-        super().__init__()
-        self.weight, self._bias = convolution.weight, bias
-        self._layout = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
-
-    def forward(self, images: Tensor) -> Tensor:
-        return torch.mkldnn_convolution(images, self.weight, self._bias, *self._layout)  # type: ignore[arg-type]
-
-
 @torch.no_grad()
-def in_reduced_precision(network: Network, runtime: Runtime) -> Network:
-    reduced = copy.deepcopy(network)
-    reduced.encoder.to(runtime.dtype)
-    if runtime.precision != "bf16":
-        return reduced
-    has_onednn = runtime.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    for name, exact in network.encoder.named_modules():
-        if type(exact) is nn.Conv2d:
-            rounded = reduced.encoder.get_submodule(name)
-            assert isinstance(rounded, nn.Conv2d)
-            rounded.weight.copy_(round_keeping_sums(exact.weight))
-            if has_onednn and exact.bias is not None and _is_plainly_padded(exact):
-                reduced.encoder.set_submodule(name, _ExactBiasConvolution(rounded, exact.bias.detach()))
+def in_precision(network: Network, precision: str) -> Network:
+    """A copy. In fp32 it shares its weights with the original."""
+    shared = {id(weight): weight for weight in network.parameters()} if precision == "fp32" else {}
+    reduced = copy.deepcopy(network, shared)
+    reduced.encoder.to(PRECISIONS[precision])
+    if precision == "bf16":
+        for name, exact in network.encoder.named_modules():
+            if type(exact) is nn.Conv2d:
+                reduced.encoder.get_parameter(f"{name}.weight").copy_(round_keeping_sums(exact.weight))
     return reduced
 
 
@@ -57,10 +41,6 @@ def rounds_safely(reduced: Network, exact: Network, device: torch.device) -> boo
     logits = exact(pixels)
     errors = (reduced(pixels) - logits).gather(1, logits.topk(2).indices)
     return bool(errors.diff().abs().mean() <= _MAX_LOGIT_ERROR)
-
-
-def _is_plainly_padded(convolution: nn.Conv2d) -> bool:
-    return convolution.padding_mode == "zeros" and not isinstance(convolution.padding, str)
 
 
 def round_keeping_sums(weight: Tensor) -> Tensor:

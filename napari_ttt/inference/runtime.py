@@ -16,6 +16,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 class Runtime:
     device: torch.device
     precision: str
+    quantises: bool = False  # whether a large class map may be made in int8
 
     def __str__(self) -> str:
         is_cuda = self.device.type == "cuda"
@@ -28,6 +29,10 @@ class Runtime:
     @property
     def options(self) -> dict[str, Any]:
         """The keywords that ask an API call for this runtime."""
+        return {**self.record, "precision": "auto"} if self.quantises else self.record
+
+    @property
+    def record(self) -> dict[str, Any]:
         return {"device": str(self.device), "precision": self.precision}
 
     def autocast(self) -> torch.autocast:
@@ -59,7 +64,7 @@ def choose_runtime(device: str | None = None, precision: str | None = None) -> R
         raise Error(f"The device {device!r} is not available here: choose from {', '.join(available)}.")
     chosen = torch.device(name)
     if precision is None or precision == "auto":
-        return Runtime(chosen, _fastest_precision(chosen))
+        return Runtime(chosen, _fastest_precision(chosen), chosen.type == "cpu" and torch.cpu._is_vnni_supported())
     if precision not in PRECISIONS:
         raise Error(f"There is no precision {precision!r}: choose from auto, {', '.join(PRECISIONS)}.")
     return Runtime(chosen, precision)

@@ -17,7 +17,7 @@ from napari_ttt.results.tables import (
     as_cell_text,
     number_cell,
     numeric_rows,
-    write_record,
+    write_sealed_record,
     write_table,
 )
 from napari_ttt.shift.likelihood import Likelihood
@@ -27,7 +27,7 @@ from napari_ttt.shift.verdict import STRONG_RATIO
 SHIFT_FILES = ("shift.csv", "shift.json")
 SHIFT_MAP_FILES = ("shift-map.csv", "shift-map.json")
 RANKING_FILES = ("shift-ranking.csv", "shift-ranking.png")
-_NUMBERS = ("ratio", "adjusted_dsm", "dsm", "pixelcnn_distance", "patches")
+RANKED_NUMBERS = ("ratio", "adjusted_dsm", "dsm", "pixelcnn_distance", "patches")
 _VERDICT_COLOURS = {"strong": "#d55e00", "mild": "#e69f00", "none": "#0072b2", "too-few-patches": "#999999"}
 _MAX_PLOTTED = 60
 
@@ -48,7 +48,7 @@ def write_shift(folder: Path, shift: Shift, likelihood: Likelihood | None, run: 
     rows = numeric_rows(np.arange(len(shift.distances))[:, None], shift.distances[:, None])
     with replacing(folder, SHIFT_FILES) as draft:
         write_table(draft / SHIFT_FILES[0], ["filter", "distance"], rows)
-        write_record(draft / SHIFT_FILES[1], {**run, **found})
+        write_sealed_record(draft / SHIFT_FILES[1], {**run, **found})
 
 
 class ShiftMap(NamedTuple):
@@ -63,7 +63,7 @@ def write_shift_map(folder: Path, found: ShiftMap, run: Record) -> None:
     record = {**run, "reference": found.reference, "reference_sha256": found.reference_digest}
     with replacing(folder, SHIFT_MAP_FILES) as draft:
         write_table(draft / SHIFT_MAP_FILES[0], [*BOX_COLUMNS, *found.columns], rows)
-        write_record(draft / SHIFT_MAP_FILES[1], record)
+        write_sealed_record(draft / SHIFT_MAP_FILES[1], record)
 
 
 def write_ranking(out: Path, newest: Path) -> list[Record]:
@@ -75,7 +75,7 @@ def write_ranking(out: Path, newest: Path) -> list[Record]:
             rank,
             as_cell_text(record["slide"]["name"]),
             record["verdict"],
-            *(number_cell(record.get(name)) for name in _NUMBERS),
+            *(number_cell(record.get(name)) for name in RANKED_NUMBERS),
             *map(as_cell_text, (record["model"]["name"], record.get("reference", ""), record["layer"])),
         ]
         for group in groups.values()
@@ -84,7 +84,7 @@ def write_ranking(out: Path, newest: Path) -> list[Record]:
     comparable = groups[_basis(_read(newest / SHIFT_FILES[1]))]
     with replacing(out, RANKING_FILES) as draft:
         write_table(
-            draft / RANKING_FILES[0], ["rank", "slide", "verdict", *_NUMBERS, "model", "reference", "layer"], rows
+            draft / RANKING_FILES[0], ["rank", "slide", "verdict", *RANKED_NUMBERS, "model", "reference", "layer"], rows
         )
         _plot_ranking(comparable).savefig(draft / RANKING_FILES[1], dpi=110)
     return comparable

@@ -1,6 +1,7 @@
 """Writing tables and records."""
 
 import csv
+import hashlib
 import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -22,6 +23,16 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence]) -> 
 
 def write_record(path: Path, record: Record) -> None:
     path.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
+
+
+def write_sealed_record(path: Path, record: Record) -> None:
+    """With a checksum of each file beside it, by which a rerun tells that they are whole."""
+    write_record(path, {**record, "tables_sha256": {each.name: digest(each) for each in sorted(path.parent.iterdir())}})
+
+
+def digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def numeric_rows(whole: np.ndarray, fractional: np.ndarray) -> Iterable[list]:

@@ -21,6 +21,7 @@ from napari_ttt.results.tables import (
     numeric_rows,
     probability_columns,
     write_record,
+    write_sealed_record,
     write_table,
 )
 from napari_ttt.slides.region import Region
@@ -44,6 +45,7 @@ def describe_model(model: Model) -> Record:
 
 
 def describe_run(slide: Slide, model: Model, options: Record, region: Region | None = None) -> Record:
+    runtime = choose_runtime(options["device"], options["precision"])
     return {
         **describe_model(model),
         "slide": {
@@ -59,9 +61,8 @@ def describe_run(slide: Slide, model: Model, options: Record, region: Region | N
         },
         "region": describe_region(region),
         **options,
-        "class_map_precision": engine_for(
-            model.network, choose_runtime(options["device"], options["precision"])
-        ).precision,
+        **runtime.record,
+        "class_map_precision": engine_for(model.network, runtime).precision,
     }
 
 
@@ -75,6 +76,8 @@ def write_prediction(
     """`geojson` is the keywords of `write_geojson`, where that is wanted too."""
     found = {
         "adaptation": asdict(adaptation) if adaptation else None,
+        "patches": len(prediction.patches),
+        "geojson": geojson,
         "area_mm2": dict(zip(prediction.classes, prediction.areas_mm2.tolist(), strict=True)),
         "missing_patches": prediction.missing_boxes.tolist(),
     }
@@ -83,7 +86,7 @@ def write_prediction(
         write_table(draft / PREDICTION_FILES[0], header, numeric_rows(prediction.boxes, prediction.probabilities))
         if geojson is not None:
             write_geojson(draft / GEOJSON_FILE, prediction, **geojson)
-        write_record(draft / PREDICTION_FILES[-1], {**run, **prediction.provenance, **found})
+        write_sealed_record(draft / PREDICTION_FILES[-1], {**run, **prediction.provenance, **found})
 
 
 def write_marks(folder: Path, boxes: np.ndarray, labels: Sequence[int], run: Record) -> None:

@@ -16,6 +16,7 @@ from napari_ttt.slides.slide import Slide
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8")
+SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".svslide", ".czi", ".avs", *TIFF_SUFFIXES)
 _MAX_FOLDER_FILES = 64  # a DICOM slide is a file a level, and a folder of patches has thousands
 
 

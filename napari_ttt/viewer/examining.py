@@ -81,16 +81,11 @@ def examine(job: Job, analysis: Analysis, result: RegionResult, parts: Sequence[
 
 
 def adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
-    """A method that looks at the whole slide gives the same model for every click, so the last one is kept."""
-    from napari_ttt.adaptation.api import configure
-
-    method = configure(recipe.method, recipe.settings)
-    region, last = None if method.looks_at_slide else recipe.region, analysis.last_adapted
-    if last and last[0] == (method, region, recipe.seed):
-        return last[1]
-    keywords = {**recipe.settings, **analysis.options, "progress": job.progress}
-    adapted = ttt.adapt(analysis.slide, analysis.model, region, recipe.method, recipe.seed, **keywords)
-    job.post(setattr, analysis, "last_adapted", ((method, region, recipe.seed), adapted))
+    """A method that looks at the whole slide gives the same model for every click, so the last few are kept."""
+    if (adapted := analysis.adapted.get(key := recipe.key)) is None:
+        keywords = {**recipe.settings, **analysis.options, "progress": job.progress}
+        adapted = ttt.adapt(analysis.slide, analysis.model, key.region, recipe.method, recipe.seed, **keywords)
+    job.post(analysis.adapted.__setitem__, key, adapted)
     return adapted
 
 
@@ -113,6 +108,8 @@ def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, a
 def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe) -> Attempt:
     from napari_ttt.shift.survey import predict_and_survey
 
+    if earlier := next((each for each in result.attempts if each.seen and each.recipe.key == recipe.key), None):
+        return earlier
     adapted, before = adapted_model(job, analysis, recipe), result.before
     assert adapted.report is not None
     after, seen = before, None

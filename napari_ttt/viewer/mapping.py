@@ -31,7 +31,7 @@ class Pace(NamedTuple):
 
 def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
     """Fill in what is left of the class map and, from the same pass, of the shift map."""
-    from napari_ttt.inference.engine import engine_for
+    from napari_ttt.inference.map_engine import engine_for_map
     from napari_ttt.inference.prediction import constant_note
     from napari_ttt.inference.reading import require_intact
     from napari_ttt.shift.maps import Novelty
@@ -47,8 +47,9 @@ def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
         job.post(setattr, analysis, "shift_map", shift_map := ValueMap(patches))
     is_reached = is_classified & shift_map.is_reached if shift_map else is_classified
     order, done = partial(_nearest_first, job, pace, patches, is_reached), int(is_reached.sum())
-    engine = engine_for(network, analysis.runtime)
+    engine = engine_for_map(network, analysis.runtime, patches, job.progress)
     job.post(setattr, analysis, "map_runtime", replace(analysis.runtime, precision=engine.precision))
+    job.post(setattr, class_map, "precision", engine.precision)
     for indices, outputs in engine.stream(patches, network.layers, order):
         if not is_classified[indices[0]]:
             job.post(class_map.add, indices, outputs)

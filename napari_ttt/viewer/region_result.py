@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
+    from napari_ttt.adaptation.method import Method
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.prediction import Prediction
@@ -32,6 +33,20 @@ class Recipe:
     settings: dict[str, Any]
     region: Region | None
     seed: int = 0
+
+    @property
+    def key(self) -> RecipeKey:
+        """Equal for recipes that make the same model."""
+        from napari_ttt.adaptation.api import configure
+
+        method = configure(self.method, self.settings)
+        return RecipeKey(method, None if method.looks_at_slide else self.region, self.seed)
+
+
+class RecipeKey(NamedTuple):
+    method: Method
+    region: Region | None
+    seed: int
 
 
 class Request(NamedTuple):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -34,7 +35,7 @@ class ClassMap(_SlideMap):
         self.counts = np.zeros(class_count, int)
         self.survey = Survey(patches)
         self.stored: Prediction | None = None
-        self.note = ""
+        self.note = self.precision = ""
 
     @classmethod
     def of(cls, stored: Prediction) -> ClassMap:
@@ -55,7 +56,8 @@ class ClassMap(_SlideMap):
 
         reached = np.flatnonzero(self.is_reached)
         values = self.probabilities[tuple(self.patches.cells[reached].T)]
-        return self.stored or Prediction.of_intact(self.patches, classes, reached, values)
+        made = Prediction.of_intact(self.patches, classes, reached, values)
+        return self.stored or replace(made, provenance={"class_map_precision": self.precision})
 
     def add(self, indices: np.ndarray, outputs: Outputs) -> None:
         self._paint(indices, outputs.probabilities)

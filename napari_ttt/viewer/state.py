@@ -8,6 +8,7 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any, Final, Literal
 
 import numpy as np
+from cachetools import LRUCache
 
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Request, Simulation, Sweeping
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from napari_ttt.slides.slide import Slide
 
 ADAPTED: Final = "adapted"
+_KEPT_ADAPTED_MODELS = 2
 
 
 class Comparison(Enum):
@@ -81,7 +83,7 @@ class Analysis:
     regions: list[RegionResult] = field(default_factory=list)
     selected: RegionResult | None = None
     marks: dict[tuple[int, int], int] = field(default_factory=dict)  # the user's true class, by cell
-    last_adapted: tuple[object, Model] | None = None  # with what it was made from
+    adapted: LRUCache = field(default_factory=lambda: LRUCache(_KEPT_ADAPTED_MODELS))  # by what each was made from
 
     @classmethod
     def of(cls, slide: Slide, model: Model, runtime: Runtime, stride: int, tissue_only: bool) -> Analysis:

@@ -250,7 +250,7 @@ class Workspace(QObject):
         self.jobs.cancel("map", "likelihood", "region", "probe", "reference")
         self.end_simulation()
         if state.analysis:
-            state.analysis.last_adapted = None
+            state.analysis.adapted.clear()
         state.analysis = state.pending = None
         slide, model = state.slide, state.model
         if slide:

@@ -1,6 +1,6 @@
 """In WSInfer's environment: its whole pipeline on a folder of slides.
 
-Usage: python run_wsinfer.py SLIDES MODEL_FOLDER OUT
+Usage: python parity_wsinfer.py SLIDES MODEL_FOLDER OUT
 """
 
 import json

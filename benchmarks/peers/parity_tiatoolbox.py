@@ -1,6 +1,6 @@
 """In TIAToolbox's environment: save each of its classifiers with random weights, and its answers on some patches.
 
-Usage: python run_tiatoolbox.py FOLDER BACKBONE...
+Usage: python parity_tiatoolbox.py FOLDER BACKBONE...
 """
 
 import sys

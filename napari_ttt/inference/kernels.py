@@ -1,0 +1,98 @@
+"""The same network from oneDNN's fused kernels, on an x86 CPU."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from napari_ttt.models.network import Network
+
+_BLOCKS = {(library, name) for library in ("timm", "torchvision") for name in ("BasicBlock", "Bottleneck")}
+_PLAIN_PARTS = (nn.Conv2d, nn.Identity, nn.ReLU)
+
+
+class PackedConvolution(nn.Module):
+    """nn.Conv2d rearranges its weights on every call, and rounds its bias to bf16 with them."""
+
+    def __init__(self, convolution: nn.Conv2d, bias: Tensor | None) -> None:
+        super().__init__()
+        self.weight, self._bias = convolution.weight, bias
+        self._layout = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
+        self._packed: Tensor | None = None
+
+    def forward(self, images: Tensor, *, relu: bool = False) -> Tensor:
+        kernels = torch.ops.mkldnn
+        if self._packed is None:
+            self._packed = kernels._reorder_convolution_weight(self.weight, *self._layout, list(images.shape))
+        after = "relu" if relu else "none"
+        return kernels._convolution_pointwise(images, self._packed, self._bias, *self._layout, after, [], "")
+
+
+class _FusedBlock(nn.Module):
+    def __init__(self, block: Any) -> None:
+        super().__init__()
+        self.path, self.downsample = nn.ModuleList(main_path(block)), block.downsample
+
+    def forward(self, images: Tensor) -> Tensor:
+        shortcut, (*inner, last) = images if self.downsample is None else self.downsample(images), self.path
+        for convolution in inner:
+            images = convolution(images, relu=True)
+        return last(images).add_(shortcut).relu_()
+
+
+class _HalvingMaxPool(nn.Module):
+    """MaxPool2d(3, 2, 1) an axis at a time, without noting where each maximum was."""
+
+    def forward(self, images: Tensor) -> Tensor:
+        for _ in range(2):
+            between, images = images[:, :, 1::2], images[:, :, ::2].clone()
+            images[:, :, : between.shape[2]].clamp_(min=between)
+            images[:, :, 1:].clamp_(min=between[:, :, : images.shape[2] - 1])
+            images = images.transpose(2, 3)
+        return images
+
+
+def has_kernels(device: torch.device, precision: str) -> bool:
+    supports = {"fp32": torch.cpu._is_avx2_supported(), "bf16": torch.cpu._is_avx512_bf16_supported()}
+    return device.type == "cpu" and torch.backends.mkldnn.is_available() and supports.get(precision, False)
+
+
+def residual_blocks(network: Network) -> Iterator[tuple[str, Any]]:
+    """ResNet blocks with folded batch norms, nothing added, and no layer watched."""
+    for name, block in network.encoder.named_modules():
+        if (type(block).__module__.partition(".")[0], type(block).__name__) in _BLOCKS:
+            parts = (part for key, part in block.named_children() if key != "downsample")
+            is_plain = all(type(part) in _PLAIN_PARTS for part in parts) and all(map(is_packable, main_path(block)))
+            is_watched = any(f"{layer}.".startswith(f"{name}.") for layer in network.layers)
+            if is_plain and not is_watched and not any(map(_has_hooks, block.modules())):
+                yield name, block
+
+
+def main_path(block: nn.Module) -> list[Any]:
+    return [part for name, part in block.named_children() if name.startswith("conv")]
+
+
+def is_packable(module: nn.Module) -> bool:
+    return type(module) is nn.Conv2d and module.padding_mode == "zeros" and not isinstance(module.padding, str)
+
+
+def fuse(network: Network, exact: Network) -> Network:
+    """Changes `network`, which is a copy of `exact` in any precision."""
+    encoder, blocks = network.encoder, list(residual_blocks(network))
+    for name, module in list(encoder.named_modules(remove_duplicate=False)):
+        if isinstance(module, nn.Conv2d) and is_packable(module) and not _has_hooks(module):
+            bias = None if module.bias is None else exact.encoder.get_parameter(f"{name}.bias").detach()
+            encoder.set_submodule(name, PackedConvolution(module, bias))
+        elif type(module) is nn.MaxPool2d and module.extra_repr() == nn.MaxPool2d(3, 2, 1).extra_repr():
+            encoder.set_submodule(name, module if _has_hooks(module) else _HalvingMaxPool())
+    for name, block in blocks:
+        encoder.set_submodule(name, _FusedBlock(block))
+    for name in ("mean", "std"):  # broadcasting over three interleaved channels is slow
+        whole = network.get_buffer(name).expand(1, 3, network.input_pixels, network.input_pixels)
+        setattr(network, name, whole.contiguous(memory_format=torch.channels_last))
+    return network
+
+
+def _has_hooks(module: nn.Module) -> bool:
+    return bool(module._forward_hooks or module._forward_pre_hooks)

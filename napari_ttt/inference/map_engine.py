@@ -1,0 +1,44 @@
+"""The engine for one large class map: int8 where a sample of its patches shows that to keep parity."""
+
+import numpy as np
+import torch
+
+from napari_ttt.inference.engine import Engine, engine_for, load_pixels
+from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.quantising import can_quantise, int8_blocks
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.workers import parallel_map
+from napari_ttt.models.network import Network
+from napari_ttt.progress import Progress, Step, silent
+
+MIN_PATCHES = 4000  # fewer do not repay the calibration
+_CALIBRATION_PATCHES, _TRIAL_PATCHES = 32, 128
+_PARITY = 0.01
+_MAX_REDONE = 0.25  # with more near ties to redo, nothing is gained
+
+
+def engine_for_map(network: Network, runtime: Runtime, patches: Patches, progress: Progress = silent) -> Engine:
+    engine = engine_for(network, runtime)
+    if not runtime.quantises or len(patches) < MIN_PATCHES or not can_quantise(plain := engine.plain_copy()):
+        return engine
+    progress(Step("Calibrating", 0, 0))
+    sample = patches.subset(patches.sample_indices(_CALIBRATION_PATCHES + _TRIAL_PATCHES, seed=0))
+    pixels = load_pixels(sample, runtime.device)
+    if len(pixels) < len(sample) // 2:  # the slide is mostly damaged
+        return engine
+    pixels = pixels[np.random.default_rng(0).permutation(len(pixels)).tolist()]
+    calibration, trial = pixels[:_CALIBRATION_PATCHES], pixels[_CALIBRATION_PATCHES:]
+    quantised = engine.with_blocks(int8_blocks(plain, calibration, runtime.autocast()))
+    pairs = parallel_map(lambda part: [each.rounded_logits(part) for each in (engine, quantised)], trial.split(16))
+    near_tie = safe_near_tie(*(torch.cat(each) for each in zip(*(pair for _, pair in pairs), strict=True)))
+    return engine if near_tie is None else quantised.redoing(near_tie)
+
+
+def safe_near_tie(expected: torch.Tensor, found: torch.Tensor) -> float | None:
+    """How close two logits may be before int8 cannot be trusted with them. None where it cannot be at all."""
+    errors = (found - expected).gather(1, expected.topk(2).indices).diff()
+    near_tie = 4 * errors.square().mean().sqrt()
+    is_kept = found.topk(2).values.diff().abs()[:, 0] > near_tie
+    gaps = (found.softmax(1) - expected.softmax(1)).abs().amax(1) * is_kept
+    holds_parity = gaps.mean() + 3 * gaps.std() / len(gaps) ** 0.5 <= _PARITY
+    return float(near_tie) if holds_parity and is_kept.float().mean() >= 1 - _MAX_REDONE else None
