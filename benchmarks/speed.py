@@ -16,10 +16,16 @@ import numpy as np
 import openslide
 import torch
 from PIL import Image
-from synthetic_slide import write_slide
+from synthetic_slide import Mosaic
+from torchvision.transforms import v2
 
 import napari_ttt as ttt
+from napari_ttt.adaptation.api import apply_method, configure
+from napari_ttt.adaptation.method import Target
+from napari_ttt.inference.engine import load_pixels
+from napari_ttt.inference.patches import LoadedPatches, select_patches
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.progress import silent
 
 
 class PlainPatches(torch.utils.data.Dataset):
@@ -93,6 +99,40 @@ def time_click(path, model, runtime):
     print(f"| {model.name} | " + " | ".join(f"{timed(part, repeats=3)[1]:.2f}" for part in parts) + " |")
 
 
+def plain_step(network, optimiser, pixels, views):
+    """torchvision's augmentations an image at a time, and fp32."""
+    images = torch.stack([views(patch) for _ in range(2) for patch in pixels])
+    unit = torch.nn.functional.normalize(network.projection(network.encoder((images - network.mean) / network.std)))
+    similarity = (unit @ unit.T / 0.5).fill_diagonal_(-torch.inf)
+    torch.nn.functional.cross_entropy(
+        similarity, torch.arange(len(unit), device=unit.device).roll(len(pixels))
+    ).backward()
+    optimiser.step()
+    optimiser.zero_grad()
+
+
+def compare_steps(path, model, runtime):
+    slide, side = ttt.open_slide(path), model.config.patch_size_pixels
+    patches = select_patches(slide, model.config, ttt.Region.box(1000, 1000, 1600, 1600), side, True)
+    pixels, network = load_pixels(patches, runtime.device)[:32], copy.deepcopy(model.network).to(runtime.device)
+    target = Target(model, [LoadedPatches(pixels)], runtime, 0, silent)
+    changes = [v2.RandomRotation(180), v2.RandomHorizontalFlip(), v2.RandomResizedCrop(side, (0.3, 1))]
+    views = v2.Compose(
+        [*changes, v2.ColorJitter(0.4, 0.4, 0.4, 0.1), v2.RandomGrayscale(0.2), v2.ToDtype(torch.float32)]
+    )
+    optimiser = torch.optim.SGD(network.requires_grad_().parameters(), 1e-3)
+
+    def ours(steps):
+        return timed(lambda: apply_method(configure("ttt-simclr", {"steps": steps}), target), repeats=3)[1]
+
+    def plain():
+        plain_step(network, optimiser, pixels.contiguous(), views)
+        return next(network.parameters()).sum().item()  # waits for a GPU
+
+    our_step, plain_seconds = (ours(5) - ours(1)) / 4, timed(plain, repeats=5)[1]
+    print(f"| {model.name} | {our_step:.3f} | {plain_seconds:.3f} | {plain_seconds / our_step:.1f}× |")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device")
@@ -102,7 +142,7 @@ def main():
     models = [ttt.load_model(name) for name in ("colorectal", "lymph-node")]
     print(f"{runtime}; {os.cpu_count()} cores; torch {torch.__version__}\n")
     with tempfile.TemporaryDirectory() as folder:
-        slides = {mpp: write_slide(Path(folder, f"{mpp}.svs"), options.side, options.side, mpp) for mpp in (0.5, 0.25)}
+        slides = {mpp: Mosaic(options.side, mpp).write_svs(Path(folder, f"{mpp}.svs")) for mpp in (0.5, 0.25)}
         print("| Model | Slide µm/px | Patches | Ours /s | Plain /s | Ratio | Same class | Mean largest Δp |")
         for model in models:
             for mpp, path in slides.items():
@@ -110,6 +150,9 @@ def main():
         print("\n| Seconds | Map of 64 | Shift | auto and its map | Context | 10 ttt-simclr steps, map of 256 |")
         for model in models:
             time_click(slides[0.5], model, runtime)
+        print("\n| Seconds a ttt-simclr step of 32 | Ours | Plain | Ratio |")
+        for model in models:
+            compare_steps(slides[0.5], model, runtime)
 
 
 if __name__ == "__main__":

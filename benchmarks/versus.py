@@ -22,6 +22,7 @@ from synthetic_slide import Mosaic, jpeg_2000
 
 import napari_ttt as ttt
 
+DATA, WORK = (Path(path).resolve() for path in sys.argv[1:3])
 TOOLS = ("wsinfer", "tiatoolbox", "lazyslide")
 PARITY_PATCHES = 1000
 
@@ -54,6 +55,7 @@ CORNERS = {
     "vit": Case("vit", 0.25, 2),
     "adapted": Case("resnet18-224", 0.25, 3, adapt="auto"),
 }
+HUGE, TENTH = (Case("resnet18-224", 0.25, side_mm) for side_mm in (25, 25 / 10**0.5))
 
 
 def slide_for(case):
@@ -125,9 +127,17 @@ def compare(name, case):
         yield row
 
 
+def scale():
+    runs = [timed("ours", name, case, {"precision": "auto"}) for name, case in (("tenth", TENTH), ("huge", HUGE))]
+    rows = [[f"{run['patches']:,}", f"{run['patches'] / run['rate']:.1f}", f"{run['peak_mb']:,.0f}"] for run in runs]
+    table("Up to 100,000 × 100,000 px", ["Patches", "Seconds", "Peak MB"], rows)
+
+
 if __name__ == "__main__":
-    DATA, WORK = (Path(path).resolve() for path in sys.argv[1:3])
     WORK.mkdir(exist_ok=True)
     cases = MAIN | CORNERS
-    rows = [row for name in sys.argv[3:] or cases for row in compare(name, cases[name])]
+    names = sys.argv[3:] or [*cases, "scale"]
+    rows = [row for name in names if name != "scale" for row in compare(name, cases[name])]
     table("Patches a second", ["Case", "Patches", *TOOLS, "Ours", "Ratio", "In", "Same class", "Δp"], rows)
+    if "scale" in names:
+        scale()

@@ -1,58 +1,51 @@
-"""Opening, zooming and panning a 100,000 × 100,000 slide in a real window. It writes a 3 GB temporary file.
+"""Viewing a 100,000 × 100,000 slide beside napari-wsi, and clicking on it. WORK is that of versus.py.
 
-Usage: xvfb-run -a -s '-screen 0 1920x1080x24' python benchmarks/viewer.py
+Usage: xvfb-run -a -s '-screen 0 1920x1080x24' python benchmarks/viewer.py DATA WORK
 """
 
-import resource
-import tempfile
-import time
-from pathlib import Path
+import json
+import os
+import subprocess
+import sys
 
-import napari
-import numpy as np
-from qtpy.QtWidgets import QApplication
-from synthetic_slide import write_slide
-
-from napari_ttt.viewer.plugin import plugin_for
+from environments import PEERS, python_for
+from markdown_table import table
+from standard_models import standard_model
+from versus import DATA, HUGE, MAIN, TOOLS, WORK, peer_rate, slide_for
 
 
-def drawn(action):
-    """Milliseconds from an action to its pixels."""
-    start = time.perf_counter()
-    action()
-    QApplication.processEvents()
-    viewer.screenshot(canvas_only=True, flash=False)
-    return 1000 * (time.perf_counter() - start)
+def toured(plugin, *model, is_async=False):
+    python = sys.executable if plugin == "napari-ttt" else python_for(plugin, WORK)
+    # napari would save the setting among the user's own.
+    variables = {
+        **os.environ,
+        "NAPARI_ASYNC": str(int(is_async)),
+        "NAPARI_CONFIG": str(WORK / f"napari-{is_async}.yaml"),
+    }
+    command = [python, PEERS / "tour.py", plugin, slide_for(HUGE), *model]
+    found = json.loads(subprocess.check_output(command, env=variables).splitlines()[-1])
+    print(plugin, found, file=sys.stderr, flush=True)
+    return found
 
 
-def tour(middle_um):
-    camera, zooms, pans = viewer.scene.camera, [], []
-    viewer.fit_to_view()
-    camera.center = (middle_um, middle_um)
-    while camera.zoom < 4:
-        zooms.append(drawn(lambda: setattr(camera, "zoom", camera.zoom * 1.5)))
-        for _ in range(4):
-            pans.append(drawn(lambda: setattr(camera, "center", np.add(camera.center, (0, 0, 60 / camera.zoom)))))
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return (
-        f"slowest zoom {max(zooms):.0f} ms, pans {np.median(pans):.0f} ms (slowest {max(pans):.0f}), peak {peak:.0f} MB"
-    )
+def main():
+    runs = {
+        f"{plugin}{', async' * is_async}": toured(plugin, is_async=is_async)
+        for is_async in (False, True)
+        for plugin in ("napari-wsi", "napari-ttt")
+    }
+    assert not runs["napari-ttt"]["loaded_torch"]
+    clicks = []
+    for name in ("224-40x", "96-40x"):
+        model = standard_model(MAIN[name].model, DATA, WORK / MAIN[name].model) / "ours"
+        runs[f"napari-ttt, mapping {name}"] = found = toured("napari-ttt", model)
+        peer = 64 / max(peer_rate(tool, name, MAIN[name]) for tool in TOOLS)
+        seconds = (found["first_patches_s"], found["first_click_s"], found["click_s"], peer)
+        clicks.append([name, *(f"{each:.2f}" for each in seconds), found["adapted"]])
+    columns = ("open_ms", "stall_ms", "pan_ms", "peak_mb")
+    table("Viewing", ["", *columns], [[name, *(f"{run[key]:,.0f}" for key in columns)] for name, run in runs.items()])
+    table("Seconds", ["", "First patches", "First click", "Later clicks", "Fastest peer's 64", "Adapted"], clicks)
 
 
-with tempfile.TemporaryDirectory() as folder:
-    path = write_slide(Path(folder, "huge.svs"), 100_000, 100_000, mpp=0.25, quality=50)
-    viewer = napari.Viewer()
-    viewer.window.resize(1920, 1080)
-    drawn(lambda: None)
-    print(f"First pixels: {drawn(lambda: viewer.open(path, plugin='napari-ttt')):.0f} ms")
-    print("Viewing:", tour(12_000))
-    start = time.perf_counter()
-    viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
-    state = plugin_for(viewer).workspace.state
-    while not (state.analysis and state.analysis.class_map and state.analysis.class_map.counts.any()):
-        QApplication.processEvents()
-        time.sleep(0.01)
-    print(f"From opening the dock to the map's first patches: {time.perf_counter() - start:.1f} s")
-    print("While mapping:", tour(6_000))
-    plugin_for(viewer).workspace.cancel()
-    viewer.close()
+if __name__ == "__main__":
+    main()

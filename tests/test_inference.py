@@ -147,7 +147,7 @@ def test_paths_names_and_tuples_are_told_what_to_pass(nest, tiny, call):
 
 @pytest.mark.parametrize("allocate", [np.empty, lambda size: torch.empty(size, device=choose_runtime().device)])
 def test_running_out_of_memory_is_one_sentence(nest, tiny, monkeypatch, allocate):
-    monkeypatch.setattr(Engine, "run", lambda *_: allocate(2**58))
+    monkeypatch.setattr(Engine, "run", lambda *_, **__: allocate(2**58))
     with pytest.raises(ttt.Error, match="Ran out of memory"):
         ttt.predict(nest, tiny)
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import sys
 import tempfile
 import time
@@ -10,13 +9,18 @@ import traceback
 from pathlib import Path
 from types import SimpleNamespace
 
-import safetensors.torch
-import timm
-
 CORES = os.cpu_count()
 
 
+def peak_mb():
+    """getrusage would count the parent's memory too."""
+    return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
+
+
 def stock_model(job):
+    import safetensors.torch
+    import timm
+
     module = timm.create_model(job.config["architecture"], num_classes=job.config["num_classes"])
     module.load_state_dict(safetensors.torch.load_file(Path(job.model, "model.safetensors")))
     return module.eval()
@@ -56,5 +60,5 @@ def main(run, choices):
         for name, value in ((name, value) for name, values in choices.items() for value in values[1:]):
             best = max(best, warm(job.practice, {**best["settings"], name: value}), key=lambda each: each["rate"])
         settings = best["settings"]
-    found = {**warm(job.slide, settings), "peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    found = {**warm(job.slide, settings), "peak_mb": peak_mb()}
     Path(job.result).write_text(json.dumps(found))

@@ -20,6 +20,7 @@ from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
+from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
 from napari_ttt.progress import Progress, Step, silent
@@ -159,7 +160,12 @@ class Engine:
         return self._logits(tapped(network), shown[None]).softmax(1)
 
     def _logits(self, network: Network, pixels: Tensor) -> Tensor:
-        return torch.cat([network(batch) for batch in pixels.split(self.batch_size)])
+        logits = []
+        for batch in pixels.split(self.batch_size):
+            if self._is_on_cpu:  # on a GPU this worker has the turn
+                give_way()
+            logits.append(network(batch))
+        return torch.cat(logits)
 
     def chunk_size_for(self, patches: Patches) -> int:
         """A click's few patches are spread over the cores too."""

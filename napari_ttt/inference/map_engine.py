@@ -21,17 +21,24 @@ def engine_for_map(network: Network, runtime: Runtime, patches: Patches, progres
     engine = engine_for(network, runtime)
     if not runtime.quantises or len(patches) < MIN_PATCHES or not can_quantise(plain := engine.plain_copy()):
         return engine
-    progress(Step("Calibrating", 0, 0))
+    progress(Step("Calibrating", 0, 1))
     sample = patches.subset(patches.sample_indices(_CALIBRATION_PATCHES + _TRIAL_PATCHES, seed=0))
     pixels = load_pixels(sample, runtime.device)
     if len(pixels) < len(sample) // 2:  # the slide is mostly damaged
         return engine
     pixels = pixels[np.random.default_rng(0).permutation(len(pixels)).tolist()]
     calibration, trial = pixels[:_CALIBRATION_PATCHES], pixels[_CALIBRATION_PATCHES:]
-    quantised = engine.with_blocks(int8_blocks(plain, calibration, runtime.autocast()))
-    pairs = parallel_map(lambda part: [each.rounded_logits(part) for each in (engine, quantised)], trial.split(16))
-    near_tie = safe_near_tie(*(torch.cat(each) for each in zip(*(pair for _, pair in pairs), strict=True)))
-    return engine if near_tie is None else quantised.redoing(near_tie)
+    blocks = list(int8_blocks(plain, calibration, runtime.autocast()).items())
+    expected = _rounded_logits(engine, trial)
+    for count in (len(blocks), 3 * len(blocks) // 4):  # the first blocks lose the most
+        quantised = engine.with_blocks(dict(blocks[:count]))
+        if (near_tie := safe_near_tie(expected, _rounded_logits(quantised, trial))) is not None:
+            return quantised.redoing(near_tie)
+    return engine
+
+
+def _rounded_logits(engine: Engine, pixels: torch.Tensor) -> torch.Tensor:
+    return torch.cat([logits for _, logits in parallel_map(engine.rounded_logits, pixels.split(16))])
 
 
 def safe_near_tie(expected: torch.Tensor, found: torch.Tensor) -> float | None:

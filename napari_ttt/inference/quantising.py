@@ -13,8 +13,8 @@ from napari_ttt.inference.kernels import is_packable, main_path, residual_blocks
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
 
-_HEADROOM = 1.25
-_DAMPING = 0.01
+_HEADROOM = 1.2
+_DAMPING = 0.1
 _CHANNELS_AT_ONCE = 32
 _MAX_ROWS = 2000  # positions of one batch that show how the channels rise together
 
@@ -50,7 +50,7 @@ class _Int8Convolution:
         kernels, given = torch.ops.onednn, (levels, 1.0, 0, *self._weights)
         if onto is None:
             return kernels.qconv_pointwise(*given, self._bias, *self._layout, 1.0, 0, *self._output, [], "")
-        adding = (torch.float32, 1.0, 0, "sum", 1.0, "relu", [], "")
+        adding: tuple = (torch.float32, 1.0, 0, "sum", 1.0, "relu", [], "")
         return kernels.qconv2d_pointwise.binary(*given, onto, self._bias, *self._layout, 1.0, 0, *adding)
 
 
@@ -86,7 +86,7 @@ def can_quantise(network: Network) -> bool:
 
 
 def int8_blocks(network: Network, pixels: Tensor, autocast: torch.autocast) -> dict[str, nn.Module]:
-    """By name. `network` has its batch norms folded, and is the caller's own copy."""
+    """By name, the last first. `network` has its batch norms folded, and is the caller's own copy."""
     blocks, seen = dict(residual_blocks(network)), dict[nn.Module, _Inputs]()
 
     def note(convolution: nn.Module, inputs: tuple[Tensor]) -> None:

@@ -5,6 +5,8 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 import torch
@@ -13,16 +15,36 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _MAX_AHEAD = 6  # items a worker
 _starting = threading.Lock()
+_is_background: ContextVar[bool] = ContextVar("is_background", default=False)
+_urgent: set[Future] = set()
+
+
+@contextmanager
+def in_background() -> Iterator[None]:
+    """Work started in here goes to workers of its own, which pause at `give_way` while there is other work."""
+    token = _is_background.set(True)
+    try:
+        yield
+    finally:
+        _is_background.reset(token)
+
+
+def give_way() -> None:
+    while _is_background.get() and _urgent:
+        wait(_urgent.copy())
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, in order. Only a few run ahead, so memory is bounded and stopping is quick."""
     with _starting:
-        pool, size = _pool()
+        pool, size = _pool(is_background := _is_background.get())
     running: deque[tuple[Item, Future[Result]]] = deque()
     try:
         for item in items:
-            running.append((item, pool.submit(work, item)))
+            running.append((item, future := pool.submit(work, item)))
+            if not is_background:
+                _urgent.add(future)
+                future.add_done_callback(_urgent.discard)
             while len(running) >= 2 * size:
                 unfinished = [future for _, future in running if not future.done()]
                 if running[0][1].done() or len(running) >= _MAX_AHEAD * size:
@@ -41,13 +63,14 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
 
 
 @functools.cache
-def _pool() -> tuple[ThreadPoolExecutor, int]:
+def _pool(is_background: bool) -> tuple[ThreadPoolExecutor, int]:
     size = torch.get_num_threads()
     everyone = threading.Barrier(size)
 
     def become_single_threaded(_: int) -> None:
         torch.get_num_threads()  # torch applies its default on a thread's first use, which would undo ours
         torch.set_num_threads(1)
+        _is_background.set(is_background)
         everyone.wait()
 
     pool = ThreadPoolExecutor(size, thread_name_prefix="napari-ttt")

@@ -29,7 +29,14 @@ class Pace(NamedTuple):
     should_wait: Callable[[], bool]
 
 
-def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
+def fill_in(lane: str, job: Job, analysis: Analysis, pace: Pace) -> None:
+    from napari_ttt.inference.workers import in_background
+
+    with in_background():
+        (_map_slide if lane == "map" else _map_likelihood)(job, analysis, pace)
+
+
+def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
     """Fill in what is left of the class map and, from the same pass, of the shift map."""
     from napari_ttt.inference.map_engine import engine_for_map
     from napari_ttt.inference.prediction import constant_note
@@ -63,7 +70,7 @@ def map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
         job.post(setattr, each, "is_complete", True)
 
 
-def map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
+def _map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.shift.crops import CropScorer
 
     scorer, values = CropScorer(analysis.model.require_density().network, analysis.runtime), analysis.likelihood_map

@@ -277,8 +277,7 @@ class Workspace(QObject):
     def _start_maps(self, analysis: Analysis) -> None:
         pace = mapping.Pace(lambda: self.view, self._is_examining)
         for lane in set(self._unfinished_maps()) - set(self.jobs.running):
-            work = mapping.map_slide if lane == "map" else mapping.map_likelihood
-            self.jobs.start(lane, "Finding tissue", partial(work, analysis=analysis, pace=pace))
+            self.jobs.start(lane, "Finding tissue", partial(mapping.fill_in, lane, analysis=analysis, pace=pace))
 
     @property
     def is_unfinished(self) -> bool:

@@ -89,12 +89,12 @@ def _are_probabilities(output: Tensor, module: nn.Module, probe: Tensor) -> bool
 
 
 def _stages(calls: list[_Call], module: nn.Module) -> tuple[str, ...]:
-    """The last layer at each resolution or, in a transformer with one resolution, blocks along its depth."""
-    by_positions = {}
+    """The last outermost layer at each resolution or, in a transformer with one resolution, blocks along its depth."""
+    by_positions: dict[int, str] = {}
     for call in calls:
         if len(call.shape) in (3, 4) and call.shape[0] == 2:
             positions = int(torch.tensor([call.shape[axis] for axis in position_axes(call.shape)]).prod())
-            if positions > 1:
+            if positions > 1 and call.name.count(".") <= by_positions.get(positions, call.name).count("."):
                 by_positions[positions] = call.name
     called = {call.name: call.shape for call in calls if len(call.shape) == 3}
     stacks = (

@@ -1,0 +1,83 @@
+"""The same zooms and pans with any reader plugin, in its environment.
+
+Usage: python tour.py PLUGIN SLIDE [MODEL]
+"""
+
+import json
+import sys
+import time
+
+import napari
+import numpy as np
+from qtpy.QtWidgets import QApplication
+from timing import peak_mb
+
+
+def drawn(action):
+    """Milliseconds for which the window is busy, from an action to its frame."""
+    start = time.perf_counter()
+    action()
+    QApplication.processEvents()
+    viewer.window._qt_viewer.canvas.native.repaint()
+    return 1000 * (time.perf_counter() - start)
+
+
+def until(condition):
+    """Seconds."""
+    start = time.perf_counter()
+    while not condition():
+        QApplication.processEvents()
+        time.sleep(0.003)
+    return time.perf_counter() - start
+
+
+def tour(layer):
+    camera, zooms, pans = viewer.scene.camera, [], []
+    viewer.fit_to_view()
+    while camera.zoom * layer.scale[0] < 1:
+        zooms.append(drawn(lambda: setattr(camera, "zoom", camera.zoom * 1.5)))
+        for _ in range(4):
+            until(lambda: layer.loaded)
+            pans.append(drawn(lambda: setattr(camera, "center", np.add(camera.center, (0, 0, 60 / camera.zoom)))))
+    return {"stall_ms": max(zooms + pans), "pan_ms": np.median(pans), "peak_mb": peak_mb()}
+
+
+def start_mapping(model):
+    from napari_ttt.viewer.plugin import plugin_for
+
+    viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
+    workspace = plugin_for(viewer).workspace
+    workspace.choose_model(model)
+    state = workspace.state
+    return workspace, until(
+        lambda: state.analysis and state.analysis.class_map and state.analysis.class_map.counts.any()
+    )
+
+
+def clicks(workspace):
+    """Seconds from each click to its adapted map and its verdict, in new places while the slide is being mapped."""
+    state, seconds = workspace.state, []
+    for share in np.linspace(0.2, 0.4, 8):
+        start, last = time.perf_counter(), state.result
+        workspace.click(share * state.slide.width, share * state.slide.height)
+        until(lambda last=last: state.result is not last and state.result.attempt and state.result.shift)
+        seconds.append(time.perf_counter() - start)
+        assert len(state.result.before.boxes) == 64
+        until(lambda start=start: time.perf_counter() > start + seconds[-1] + 1)
+    return {"first_click_s": seconds[0], "click_s": np.median(seconds[1:]), "adapted": not state.result.report.declined}
+
+
+plugin, slide, *model = sys.argv[1:]
+viewer = napari.Viewer()
+viewer.window.resize(1920, 1080)
+drawn(lambda: None)
+found = {"open_ms": drawn(lambda: viewer.open(slide, plugin=plugin)), "loaded_torch": "torch" in sys.modules}
+layer = viewer.layers[0]
+if model:
+    workspace, found["first_patches_s"] = start_mapping(*model)
+found |= tour(layer)
+if model:
+    found |= clicks(workspace)
+    workspace.cancel()
+print(json.dumps(found))
+viewer.close()
