@@ -34,6 +34,8 @@ def standard_model(name, data, folder):
     ttt.save_model(replace(model, name=name), folder / "ours")
     config = model.config.model_dump(include={"spec_version", "num_classes", "class_names", "transform"})
     config |= {"architecture": settings.encoder.partition(".")[0], "patch_size_pixels": side, "spacing_um_px": mpp}
+    # WSInfer gives a model level-0 pixels unless it is told to resize them.
+    config["transform"] = [{"name": "Resize", "arguments": {"size": side}}, *config["transform"]]
     stock = timm.create_model(config["architecture"], num_classes=len(model.classes))
     stock.load_state_dict(model.network.encoder.state_dict(), strict=False)
     stock.get_classifier().load_state_dict(model.network.classifier.state_dict())
