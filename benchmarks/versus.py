@@ -93,8 +93,9 @@ def timed(tool, name, case, settings):
 
 
 def peer_rate(tool, name, case):
-    """The settings are chosen for each main case, and the corners take the first one's."""
-    settings = None if name in MAIN else timed(tool, "224-40x", MAIN["224-40x"], None)["settings"]
+    """The settings are chosen at 40× for each patch size, and the other cases take those."""
+    tuned_on = "96-40x" if name.startswith("96") else "224-40x"
+    settings = None if name == tuned_on else timed(tool, tuned_on, MAIN[tuned_on], None)["settings"]
     if tool == "wsinfer" and case.format in ("ome", "dicom"):
         settings = {**settings, "backend": "tiffslide" if case.format == "ome" else "openslide"}
     return timed(tool, "small" if case.adapt else name, case, settings)["rate"]
