@@ -3,9 +3,11 @@ from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import tiny_model
+from PIL import Image
+from support import is_dark, tiny_model, write_tinter
 
 import napari_ttt as ttt
+from napari_ttt.cli import main
 from napari_ttt.sample_data import SAMPLE_SLIDES
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
@@ -32,6 +34,36 @@ def colorectal():
 @pytest.fixture(scope="session")
 def lymph_node():
     return ttt.load_model("lymph-node")
+
+
+@pytest.fixture(scope="session")
+def tinter(tmp_path_factory, lymph_node):
+    return write_tinter(tmp_path_factory.mktemp("translators") / "tinter", lymph_node)
+
+
+@pytest.fixture(scope="session")
+def masked(tmp_path_factory, nest):
+    """Two images whose masks mark where they are dark."""
+    folder = tmp_path_factory.mktemp("masked")
+    for name, top in (("a", 0), ("b", 700)):
+        pixels = nest.read(300, top, 420, 380)
+        Image.fromarray(pixels).save(folder / f"{name}.png")
+        Image.fromarray(is_dark(pixels)).save(folder / f"{name}_dark.png")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def unet_folder(tmp_path_factory, masked):
+    out = tmp_path_factory.mktemp("models") / "unet"
+    small = ["--patch-px", "96", "--stages", "1", "--weights", "random", "--steps", "60", "--learning-rate", "0.005"]
+    command = ["train", str(masked), "--segment", "--mpp", "0.5", *small, "--test-slides", "b", "--out", str(out)]
+    assert main(command) == 0
+    return out
+
+
+@pytest.fixture(scope="session")
+def unet(unet_folder):
+    return ttt.load_model(unet_folder)
 
 
 @pytest.fixture

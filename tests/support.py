@@ -7,10 +7,12 @@ import openslide
 import tifffile
 import torch
 from PIL import Image
+from scipy import ndimage
 
 from napari_ttt.models.config import ModelConfig, ToTensor
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
+from napari_ttt.models.translator import Generator, Translator, write_translator
 
 GLASS = (243, 243, 241)
 
@@ -53,6 +55,10 @@ def damage_tile(path, index, copy):
     return copy
 
 
+def is_dark(pixels):
+    return ndimage.gaussian_filter(pixels[..., 0].astype(float), 2) < 170
+
+
 def square(x, y, side):
     return [(x, y), (x + side, y), (x + side, y + side), (x, y + side)]
 
@@ -93,6 +99,18 @@ def tiny_model(**changes):
     torch.manual_seed(0)
     network = Network(config, create_encoder(config.architecture, pretrained=False))
     return Model("tiny", config, network.eval().requires_grad_(False))
+
+
+def write_tinter(folder, model, mpp=None, source=None, target=None):
+    """A translator for the model that takes 0.2 from red on the way to the source, and adds it on the way back."""
+    torch.manual_seed(0)
+    generators = Generator().requires_grad_(False), Generator().requires_grad_(False)
+    generators[0].last.bias[0], generators[1].last.bias[0] = -0.2, 0.2
+    colours = model.profile.colours
+    stains = (colours if source is None else source), (colours[:, ::-1].copy() if target is None else target)
+    folder.mkdir()
+    write_translator(folder, Translator("", mpp or model.config.spacing_um_px, *generators, *stains))
+    return folder
 
 
 def plain_patches(slide, model, boxes):

@@ -53,7 +53,8 @@ def adapt(slide, model, region, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path):
+def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path, tinter, monkeypatch):
+    monkeypatch.setitem(QUICK, "cyclegan", {"translator": tinter})
     used, fresh = model_for(method), model_for(method)
     untouched = copy.deepcopy(used.network)
     ttt.predict(nest, adapt(ttt.open_slide(SAMPLE_SLIDES["prostate"]), used, A, method), A)

@@ -22,15 +22,19 @@ def test_maps_are_at_parity_with_the_cpu(nest, name, precision):
     assert_parity(ours.probabilities, expected.probabilities)
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_adapting_repeats_and_agrees_with_the_cpu(nest, lymph_node, method):
-    settings = {"memo": {"views": 4}, "ttt++": {"steps": 2}}.get(method, {})
+@pytest.mark.parametrize("method", [name for name in METHODS if name != "ttt-rsp"])  # the model has no RSP head
+def test_adapting_repeats_and_agrees_with_the_cpu(nest, lymph_node, method, tinter):
+    settings = {"memo": {"views": 4}, "ttt++": {"steps": 2}, "cyclegan": {"translator": tinter}}.get(method, {})
     first, second, on_cpu = (
         ttt.adapt(nest, lymph_node, REGION, method, **where, **settings) for where in ({}, {}, ON_CPU)
     )
     assert same_weights(first.network, second.network)
     ours, expected = ttt.predict(nest, first, REGION), ttt.predict(nest, on_cpu, REGION, **ON_CPU)
     assert np.abs(ours.probabilities - expected.probabilities).max(1).mean() <= 0.01
+
+
+def test_a_segmenter_agrees_with_the_cpu(nest, unet):
+    assert_parity(*(ttt.predict(nest, unet, REGION, **where).probabilities for where in ({}, ON_CPU)))
 
 
 def test_shift_and_context_agree_with_the_cpu(nest, lymph_node):

@@ -85,7 +85,7 @@ def test_int8_is_refused_where_it_would_miss_parity():
 def test_a_full_gpu_halves_the_batch_and_changes_nothing(nest, lymph_node, monkeypatch):
     engine, layers = Engine(lymph_node.network, choose_runtime(precision="fp32")), lymph_node.network.layers
     patches = select_patches(nest, lymph_node.config, ttt.Region.box(0, 0, 900, 900), 64, True)
-    expected, roomy, room = engine.classify(patches, layers), Engine._logits, [3]
+    expected, roomy, room = engine.classify(patches, layers), Engine._in_batches, [3]
 
     def cramped(self, network, pixels):
         logits = roomy(self, network, pixels)
@@ -93,7 +93,7 @@ def test_a_full_gpu_halves_the_batch_and_changes_nothing(nest, lymph_node, monke
             raise torch.OutOfMemoryError("CUDA out of memory")
         return logits
 
-    monkeypatch.setattr(Engine, "_logits", cramped)
+    monkeypatch.setattr(Engine, "_in_batches", cramped)
     found = engine.classify(patches, layers)
     np.testing.assert_allclose(found.probabilities, expected.probabilities, atol=1e-5)
     np.testing.assert_allclose(found.features[layers[-1]], expected.features[layers[-1]], atol=1e-4)

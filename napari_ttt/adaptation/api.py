@@ -11,7 +11,9 @@ from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memor
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.patches import select_patches
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.model import Model, Report
+from napari_ttt.models.translator import Generator
 from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
@@ -65,7 +67,8 @@ def apply_method(method: Method, target: Target) -> Model:
     methods = target.model.config.adapted_by + (() if declined else (method.name,))
     added = {
         "adapted_by": methods,
-        "has_colour_map": network.colour is not None,
+        "has_colour_map": isinstance(network.colour, ColourMap),
+        "has_translator": isinstance(network.colour, Generator),
         "patch_step": network.patch_step,
         "spares_blank_patches": network.spares_blank_patches,
     }

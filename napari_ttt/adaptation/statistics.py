@@ -41,7 +41,7 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
 
     hooks = [norm.register_forward_pre_hook(partial(restate, name)) for name, norm in norms.items()]
     with suppress(_DeepEnough), target.runtime.repeatable(), target.runtime.autocast():
-        network.encode(pixels)
+        network.last_features(pixels)
     for hook in hooks:
         hook.remove()
 

@@ -19,6 +19,7 @@ COMMANDS = {
     "train": "train a model that can adapt, from labelled patches or annotated slides",
     "profile": "give a model a profile and a self-supervised head, from tissue with or without labels",
     "pixelcnn": "train a PixelCNN on unlabelled tissue, with no classifier",
+    "cyclegan": "train a translator between two stains, from unlabelled tissue of each",
     "evaluate": "compare adaptation methods on labelled patches",
 }
 

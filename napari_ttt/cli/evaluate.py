@@ -4,6 +4,7 @@ from argparse import Namespace
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
@@ -20,6 +21,7 @@ from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains,
 from napari_ttt.results.tables import write_record
 from napari_ttt.results.writers import describe_model
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
+from napari_ttt.training.masked import by_main_class
 from napari_ttt.training.split import HALVES, take_half
 
 
@@ -66,7 +68,13 @@ def run(arguments: list[str]) -> int:
 def _parse(arguments: list[str]) -> Namespace:
     parser = command_parser("evaluate")
     add = parser.add_argument
-    add("data", type=Path, help="patches that the model never saw, at its scale: class folders or a CSV list")
+    add(
+        "data",
+        type=Path,
+        help="patches that the model never saw, at its scale: class folders, a CSV list, or images with masks",
+    )
+    add_mask_options(parser)
+    add("--slide-mpp", type=float, help="µm per pixel of images with masks (default: the model's)")
     add_model_option(parser)
     add("--out", type=Path, required=True, help="the folder to make")
     add(
@@ -90,7 +98,10 @@ def _parse(arguments: list[str]) -> Namespace:
 
 
 def _read_data(options: Namespace, model: Model) -> LabelledPatches:
-    data = read_labelled(options.data, model.classes).fitted_to(model.config)
+    if model.config.is_segmenter:
+        data = by_main_class(given_masked([options.data], options, model.config, None, model.classes), model.config)
+    else:
+        data = read_labelled(options.data, model.classes).fitted_to(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))
     return take_half(data, options.half) if options.half else data
@@ -103,6 +114,9 @@ def _print_summary(trials: dict[str, list[Trial]], scored: Scored) -> None:
     for name, cells in scored.items():
         estimates = [*(pool(by_mix(cells, mix)) for mix in MIXES), pool(cells.values(), "minority_recall")]
         print(f"{name:{width}}", *(f"{gain_text(estimate):>22}" for estimate in estimates))
+    for name, cells in scored.items():
+        if f1 := pool(by_mix(cells, "balanced"), "f1"):
+            print(f"{name}: F1 on balanced regions {f1.before[0]:.3f} → {f1.after[0]:.3f}")
     for name, members in trials.items():
         if reasons := Counter(trial.declined for trial in members if trial.declined):
             print(f"{name} left {reasons.total()} of {len(members)} regions unadapted: {reasons.most_common(1)[0][0]}")

@@ -62,6 +62,8 @@ def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]])
             if not each.is_required() and each.default is not None
         ]
         kind: dict[str, Any] = {"action": BooleanOptionalAction} if field.annotation is bool else {}
+        if field.annotation is Path:
+            kind["type"], defaults = Path, []
         if get_origin(field.annotation) is Literal:
             kind["choices"] = get_args(field.annotation)
         group.add_argument(

@@ -50,7 +50,7 @@ class Predicting(CohortCommand):
         prediction = predict(job.slide, model, job.region, **job.keywords)
         write_prediction(job.folder, prediction, job.record, model.report, self._geojson)
         truth = job.truth(prediction.boxes)
-        score = "" if truth is None else describe_accuracy(truth, prediction.labels)
+        score = "" if truth is None else describe_accuracy(truth, prediction.labels, unit=prediction.unit)
         return " ".join(filter(None, (f"{len(prediction.patches):,} patches.", str(model.report or ""), score)))
 
     @property

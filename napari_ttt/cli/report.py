@@ -8,7 +8,7 @@ from napari_ttt.files import replacing
 from napari_ttt.results.report import REPORT_FILE, write_report
 from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
 from napari_ttt.results.tables import write_record
-from napari_ttt.shift.likelihood import likelihood_of
+from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
 from napari_ttt.shift.survey import predict_and_survey
@@ -31,7 +31,7 @@ def run(arguments: list[str]) -> int:
     def work(job: SlideRun) -> str:
         before, seen = predict_and_survey(job.select(), model, runtime, job.progress)
         patches = before.patches
-        found = RegionResults(job.region or Region.box(*job.slide.bounds), before, truth=job.truth(patches.boxes))
+        found = RegionResults(job.region or Region.box(*job.slide.bounds), before, truth=job.truth(before.boxes))
         adapted = adapt(job.slide, model, job.region, options.adapt, **job.keywords)
         assert adapted.report is not None
         after, again = (
@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
         if model.profile:
             found.shift = compare(seen, profile_reference(model), model)
         if model.density:
-            found.likelihood = likelihood_of(patches, model.density, runtime, job.progress)
+            found.likelihood = likelihood_of(as_seen_by(model, patches), model.density, runtime, job.progress)
         swept = patches.subset(patches.sample_indices(_SWEPT_PATCHES, seed=0))
         found.sweeps, found.sweep_truth = (
             ContextSweep.empty(swept, model).run(runtime, job.progress).beside(),

@@ -22,7 +22,7 @@ from napari_ttt.results.shift import (
 )
 from napari_ttt.results.tables import Record
 from napari_ttt.shift.crops import CropScorer
-from napari_ttt.shift.likelihood import likelihood_of, referred_to
+from napari_ttt.shift.likelihood import as_seen_by, likelihood_of, referred_to
 from napari_ttt.shift.maps import map_shift
 from napari_ttt.shift.measure import measure_patches
 from napari_ttt.shift.reference import Reference, profile_reference, tissue_reference
@@ -79,11 +79,13 @@ class Measuring(CohortCommand):
     def work(self, job: SlideRun) -> str:
         patches, (reference, density), model, runtime = job.select(), self._source, self.model, self.runtime
         shift = measure_patches(patches, model, runtime, reference, self.options.layer, job.progress)
-        likelihood = likelihood_of(patches, density, runtime, job.progress) if density else None
+        likelihood = likelihood_of(as_seen_by(model, patches), density, runtime, job.progress) if density else None
         if self.options.map:
             columns = {"shift": map_shift(job.slide, model, job.region, reference=reference, **job.keywords).values}
             if density:
-                columns["log_likelihood"] = CropScorer(density.network, runtime).score(patches, job.progress)
+                columns["log_likelihood"] = CropScorer(density.network, runtime).score(
+                    as_seen_by(model, patches), job.progress
+                )
             write_shift_map(job.folder, ShiftMap(patches, columns, reference.name, reference.digest), job.record)
         write_shift(job.folder, shift, likelihood, job.record)
         return shift.summary

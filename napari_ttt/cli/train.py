@@ -2,10 +2,8 @@
 
 import itertools
 import shlex
-import sys
 from argparse import Namespace
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,6 +12,7 @@ import numpy as np
 from napari_ttt.cli.options import add_settings, command_parser, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.training_data import add_data_options, read_data
+from napari_ttt.cli.unfinished import unfinished
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.files import plain_name, require_vacant
 from napari_ttt.inference.labelled import LabelledPatches
@@ -29,9 +28,8 @@ from napari_ttt.results.training import (
     write_sweep,
 )
 from napari_ttt.training.card import write_card
-from napari_ttt.training.checkpoint import CHECKPOINT_FILE
 from napari_ttt.training.run import checked_split, data_digest, train
-from napari_ttt.training.settings import PRESETS, TrainingSettings
+from napari_ttt.training.settings import PRESETS, SEGMENTING, TrainingSettings
 
 _RECORDS = {"train": TrainingSettings}
 _HELD_OUT = "the held-out domain"
@@ -55,7 +53,8 @@ def run(arguments: list[str]) -> int:
     )
     add_settings(parser, _RECORDS)
     options = parser.parse_args(arguments)
-    settings = _settings({**PRESETS.get(options.preset, {}), **given_settings(options, _RECORDS)})
+    given = {**PRESETS.get(options.preset, {}), **given_settings(options, _RECORDS)}
+    settings = _settings({**SEGMENTING, **given} if given.get("segment") else given)
     runs = _Runs(
         choose_runtime(options.device, options.precision),
         shlex.join(["napari-ttt", "train", *arguments]),
@@ -85,14 +84,7 @@ class _Runs:
     credit: str | None
 
     def train(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> None:
-        work = out.resolve().with_name(f"{out.resolve().name}.unfinished")
-        if work.exists() and {path.name for path in work.glob("[!.]*")} - {CHECKPOINT_FILE, CURVES_FILE}:
-            raise Error(f"{work} is where checkpoints go, and holds other files: move it, or choose another --out.")
-        note = (
-            "Going on from the checkpoint" if (work / CHECKPOINT_FILE).exists() else f"Checkpoints and {CURVES_FILE} go"
-        )
-        print(f"{note} in {work}", file=sys.stderr)
-        with progress_bar() as progress:
+        with unfinished(out, CURVES_FILE) as work, progress_bar() as progress:
             trained = train(
                 out.resolve().name,
                 data,
@@ -103,16 +95,11 @@ class _Runs:
                 checkpoints=work,
                 on_check=lambda history: write_curves(work, {"": history}),
             )
-        card = write_card(
-            trained.model, trained.patch_count, trained.scores, trained.kept, self.runtime, self.command, self.credit
-        )
-        save_trained(trained, settings, card, out)
-        for name in (CHECKPOINT_FILE, CURVES_FILE):
-            (work / name).unlink(missing_ok=True)
-        with suppress(OSError):  # whatever else has been put there stays
-            work.rmdir()
+            facts = (trained.patch_count, trained.scores, trained.kept, self.runtime, self.command, self.credit)
+            save_trained(trained, settings, write_card(trained.model, *facts), out)
         for result in trained.scores:
-            print(f"{result.name}: balanced accuracy {result.balanced_accuracy:.1%} on {len(result.labels):,} patches")
+            figures = f"balanced accuracy {result.balanced_accuracy:.1%} on {result.patches:,} patches"
+            print(f"{result.name}: {figures}, mean F1 {result.mean_f1:.3f}")
 
     def record_of(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> Record:
         """Trains it, unless an earlier start of the study did."""

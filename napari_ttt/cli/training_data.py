@@ -2,29 +2,36 @@
 
 import os
 from argparse import ArgumentParser, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map
+from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, is_patch_list, read_labelled
 from napari_ttt.inference.listing import class_folders
 from napari_ttt.inference.patches import FilePatches
+from napari_ttt.inference.recoloured import Recoloured
+from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.opening import open_slide
-from napari_ttt.training.annotated import Cut, cut_annotated
+from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
+from napari_ttt.training.cyclegan import colours_of
 from napari_ttt.training.settings import TrainingSettings
 
 
 def add_data_options(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("data", nargs="+", type=Path, help="a folder of class folders, a CSV list, or slides with --annotations")
+    add("data", nargs="+", type=Path, help="class folders, a CSV list, slides with --annotations, or images with masks")
     add("--domains", action="store_true", help="the class folders lie in one folder a domain")
     add_annotation_options(parser, parser)
+    add_mask_options(parser)
     add("--slide-mpp", type=float, help="µm per pixel, in place of what the slides record")
     add("--stride", type=int, help="between the patches cut from slides (default: the part that a label describes)")
+    add("--translate", type=Path, metavar="FOLDER", help="train on the data as this translator restains it")
     add("--test", type=Path, help="more labelled patches, scored for the model card")
     add("--test-slides", nargs="+", metavar="SLIDE", help="slides to keep out of training, and score")
 
@@ -51,10 +58,17 @@ def read_data(
         tests["test"], data = data.subset(is_test), data.subset(~is_test)
     if len(data) == 0:
         raise Error("Every patch is a test patch: leave some slides to train on.")
+    if options.translate:
+        translator = load_translator(options.translate)
+        translator.require_fit(settings.mpp, colours_of(data.patches), "the training data")
+        data = replace(data, patches=Recoloured(data.patches, translator.to_target))
     return settings, data, tests
 
 
 def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPatches) -> LabelledPatches:
+    if settings.segment:
+        middle = settings.centre or data.side_px // 2
+        return given_masked([options.test], options, _cut(settings), middle, data.classes)
     folders = class_folders(options.test) if options.test.is_dir() else []
     by_domain = options.domains and not any(find_class(folder.name, data.classes) >= 0 for folder in folders)
     test = read_labelled(options.test, data.classes, by_domain=by_domain, resized_px=settings.resize)
@@ -69,6 +83,10 @@ def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPat
 
 
 def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
+    if settings.segment:
+        return given_masked(options.data, options, _cut(settings), options.stride)
+    if options.masks or options.classes:
+        raise Error("--masks and --classes are for a U-Net: pass --segment too.")
     path, *others = options.data
     if others or (path.exists() and not is_patch_list(path)):
         raise Error("Give one folder of class folders, one CSV list, or slides with --annotations.")
@@ -95,5 +113,11 @@ def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatc
         )
         for slide in slides
     ]
-    cut = Cut(settings.patch_px, settings.centre or settings.patch_px, settings.mpp)
-    return cut_annotated(drawn, cut, parse_class_map(options.class_map), options.stride)
+    cutter = mask_annotated if settings.segment else cut_annotated
+    return cutter(drawn, _cut(settings), parse_class_map(options.class_map), options.stride)
+
+
+def _cut(settings: TrainingSettings) -> Cut:
+    """A U-Net's patches overlap a lot, so that it sees each place at many positions."""
+    side = settings.patch_px or 0
+    return Cut(side, side // 4 if settings.segment else settings.centre or side, settings.mpp)

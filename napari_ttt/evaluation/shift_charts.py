@@ -92,6 +92,14 @@ def _likelihood(evidence: Evidence) -> Chart:
     return Chart(*labels, lines, _values("Wasserstein distance", {name: each.score for name, each in measured.items()}))
 
 
+def before_and_after(evidence: Evidence) -> str:
+    """Of a region that has been adapted."""
+    scores = {"DSM": [each.mean() for each in evidence.distances(evidence.shift.layer).values()]}
+    if evidence.likelihood and evidence.variant and evidence.variant.likelihood:
+        scores["PixelCNN"] = [evidence.likelihood.score, evidence.variant.likelihood.score]
+    return "Adapted: " + ", ".join(f"{name} {old:.3g} → {new:.3g}" for name, (old, new) in scores.items()) + "."
+
+
 def _values(title: str, values: dict[str, float]) -> str:
     return f"{title}: " + ", ".join(f"{name.lower()} {value:.3g}" for name, value in values.items())
 

@@ -18,6 +18,7 @@ from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import silent
 from napari_ttt.tasks.shifts import simulate
+from napari_ttt.training.overlap import confusions
 
 AS_IS = "none"
 
@@ -38,7 +39,7 @@ class Trial:
     slide_number: int
     region: AssembledRegion
     labels: np.ndarray
-    before: np.ndarray
+    before: np.ndarray  # probabilities or, from a segmenter, each patch's confusion
     after: np.ndarray
     declined: str  # the reason, or empty
 
@@ -58,6 +59,7 @@ class Bench:
     ) -> None:
         self._name, self._shift, self._seed = name, shift, seed
         self._model, self._labels, self._slides, self._runtime = model, data.labels, slides, runtime
+        self._masks = data.masks
         self._used = np.unique(np.concatenate([slide.patches for slide in slides]))
         pixels = load_pixels(data.patches.subset(self._used), torch.device("cpu"))
         self._pixels = pixels if shift == AS_IS else simulate(pixels, shift, 1.0, seed)
@@ -93,4 +95,6 @@ class Bench:
         return LoadedPatches(self._pixels[torch.from_numpy(np.searchsorted(self._used, patches))])
 
     def _classify(self, model: Model, patches: np.ndarray) -> np.ndarray:
+        if self._masks is not None:
+            return confusions(model, self._source(patches), self._masks.subset(patches), self._runtime)
         return engine_for(model.network, self._runtime).classify(self._source(patches)).probabilities

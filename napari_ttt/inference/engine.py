@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.kernels import fuse, has_kernels
-from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.patches import Layout, Patches
 from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
@@ -23,6 +23,7 @@ from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
+from napari_ttt.models.segmenter import Segmenter
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.entropy import stepped_for
 
@@ -33,6 +34,7 @@ _GPU_BATCH_PIXELS = 13_000_000
 _MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
 _gpu_turn = threading.Lock()
+Mask = Callable[[Tensor], Tensor]
 
 
 class Outputs(NamedTuple):
@@ -40,6 +42,11 @@ class Outputs(NamedTuple):
     features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
     blank_levels: np.ndarray  # (n,); like the features, empty where no layer was asked for
     indices: np.ndarray = np.empty(0, int)  # of the patches, once chunks are joined. Damaged ones are not among them
+    cells: np.ndarray | None = None  # (n, cells, classes), where a layout was given
+
+    @property
+    def by_cell(self) -> np.ndarray:
+        return self.probabilities[:, None] if self.cells is None else self.cells
 
     @property
     def kinds(self) -> np.ndarray:
@@ -108,32 +115,39 @@ class Engine:
     @torch.inference_mode()
     def rounded_logits(self, pixels: Tensor) -> Tensor:
         """With no near tie redone."""
-        return self._logits(self._passes[0].network, pixels)
+        return self._in_batches(self._passes[0].network, pixels)
 
     @torch.inference_mode()
     def run(
-        self, pixels: Tensor, layers: Sequence[str] = (), mask: Callable[[Tensor], Tensor] | None = None
+        self, pixels: Tensor, layers: Sequence[str] = (), mask: Mask | None = None, layout: Layout | None = None
     ) -> Outputs:
         """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
         parts = backing_off(
-            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask), np.arange(len(pixels))
+            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask, layout), np.arange(len(pixels))
         )
         return parts[0][1] if len(parts) == 1 else in_order(parts)
 
-    def _route(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
+    def _route(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
         if self._for_blank is None:
-            return self._run(pixels, layers, mask)
+            return self._run(pixels, layers, mask, layout)
         is_blank = is_nearly_blank(pixels, self._plain.colour)
         routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
         return in_order(
-            [(rows, engine._run(pixels[rows.tolist()], layers, mask)) for engine, rows in routes.items() if len(rows)]
+            [
+                (rows, engine._run(pixels[rows.tolist()], layers, mask, layout))
+                for engine, rows in routes.items()
+                if len(rows)
+            ]
         )
 
-    def _run(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
-        shown = mask(pixels) if mask else pixels
+    def _run(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
+        shown, cells = mask(pixels) if mask else pixels, None
         with self._turn, self.runtime.repeatable(), collecting(layers) as taken:
             if self._patch_step:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
+            elif layout and isinstance(segmenter := self._passes[0].network, Segmenter):
+                painted = self._in_batches(lambda batch: segmenter.cell_probabilities(batch, *layout), shown)
+                probabilities, cells = painted.mean(1), painted.cpu().numpy()
             else:
                 probabilities = self._without_near_ties(shown, self._passes).softmax(1)
             features = {layer: torch.cat(parts or [torch.empty(0)]).cpu().numpy() for layer, parts in taken.items()}
@@ -142,10 +156,10 @@ class Engine:
             raise Error(f"The layer {layer} does not give one output a patch: choose another.")
         if not np.isfinite(result).all():
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
-        return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int))
+        return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int), cells=cells)
 
     def _without_near_ties(self, pixels: Tensor, passes: Sequence[_Pass]) -> Tensor:
-        logits = self._logits(passes[0].network, pixels)
+        logits = self._in_batches(passes[0].network, pixels)
         if passes[1:]:
             best = logits.topk(2).values
             # Negated so that an overflow's NaN is redone too.
@@ -157,15 +171,15 @@ class Engine:
     def _after_own_step(self, patch: Tensor, shown: Tensor) -> Tensor:
         assert self._patch_step is not None
         network = stepped_for(patch, self._plain, self._patch_step, self.runtime.autocast())
-        return self._logits(tapped(network), shown[None]).softmax(1)
+        return self._in_batches(tapped(network), shown[None]).softmax(1)
 
-    def _logits(self, network: Network, pixels: Tensor) -> Tensor:
-        logits = []
+    def _in_batches(self, network: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+        outputs = []
         for batch in pixels.split(self.batch_size):
             if self._is_on_cpu:  # on a GPU this worker has the turn
                 give_way()
-            logits.append(network(batch))
-        return torch.cat(logits)
+            outputs.append(network(batch))
+        return torch.cat(outputs)
 
     def chunk_size_for(self, patches: Patches) -> int:
         """A click's few patches are spread over the cores too."""
@@ -176,7 +190,7 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
         chunks = order(patches.chunks(self.chunk_size_for(patches)))
-        return map_chunks(partial(self.run, layers=layers), patches, chunks, self.runtime.device)
+        return map_chunks(partial(self.run, layers=layers, layout=patches.layout), patches, chunks, self.runtime.device)
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
         """Outputs for all intact patches, in their order."""
@@ -198,6 +212,7 @@ def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
         {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},
         np.concatenate([part.blank_levels for part in outputs])[order if layers else slice(0)],
         np.concatenate(chunks)[order],
+        None if outputs[0].cells is None else np.concatenate([part.by_cell for part in outputs])[order],
     )
 
 

@@ -13,7 +13,7 @@ _WIDENINGS = (1, 2, 4)  # as 40×, 20× and 10×
 
 @dataclass(frozen=True, eq=False)
 class Fields(Patches):
-    """Reads (n, 9, side, side): the three fields' channels, finest first."""
+    """Reads all its parts' channels together: three fields, finest first, or a patch and its mask."""
 
     parts: tuple[Patches, ...]
 

@@ -26,12 +26,12 @@ def fold_batch_norms(network: Network) -> Network:
             pairs.append((outputs[0][0], module))
 
     hooks = [module.register_forward_hook(watch) for module in names]
-    expected = folded.encode(probe)
+    expected = folded.last_features(probe)
     for hook in hooks:
         hook.remove()
     for convolution, norm in pairs:
         folded.encoder.set_submodule(names[convolution], fuse_conv_bn_eval(convolution, norm))
         folded.encoder.set_submodule(names[norm], nn.Identity())
     # A convolution whose output also bypasses its batch norm cannot be folded.
-    is_same = (folded.encode(probe) - expected).norm() <= 1e-3 * expected.norm()
+    is_same = (folded.last_features(probe) - expected).norm() <= 1e-3 * expected.norm()
     return folded if is_same else copy.deepcopy(network)

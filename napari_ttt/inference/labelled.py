@@ -30,6 +30,7 @@ class LabelledPatches:
     regions: np.ndarray  # contiguous areas
     domains: np.ndarray
     splits: np.ndarray  # train, validation or test
+    masks: Patches | None = None  # a class for each pixel
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,7 +39,8 @@ class LabelledPatches:
         """By indices or by a mask."""
         indices = np.arange(len(self))[chosen]
         columns = {name: getattr(self, name)[indices] for name in ("labels", "slides", "regions", "domains", "splits")}
-        return replace(self, patches=self.patches.subset(indices), **columns)
+        masks = None if self.masks is None else self.masks.subset(indices)
+        return replace(self, patches=self.patches.subset(indices), masks=masks, **columns)
 
     def fitted_to(self, shape: PatchShape) -> Self:
         """Only a size that the model declares is resized, since any other would change the scale unnoticed."""

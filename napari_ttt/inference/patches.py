@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -17,12 +17,14 @@ from torch.nn import functional
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.recent import MAX_REGION_BYTES, remembered
+from napari_ttt.models.config import ModelConfig
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import DamagedPixels, Slide
 from napari_ttt.slides.tissue import find_tissue
 
 _MAX_BLOCK_PX = 4096
+_MIN_CELL_PX = 2
 
 
 class PatchShape(Protocol):
@@ -36,7 +38,18 @@ class PatchShape(Protocol):
     def spacing_um_px(self) -> float: ...
 
 
+class Layout(NamedTuple):
+    """The cells that a segmenter paints in a patch: so many a side, over a middle square of the model's pixels."""
+
+    middle_px: int
+    cells: int
+
+
 class Patches(ABC):
+    @property
+    def layout(self) -> Layout | None:
+        return None
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -81,6 +94,11 @@ class Patches(ABC):
 @dataclass(frozen=True, eq=False)
 class LoadedPatches(Patches):
     pixels: Tensor
+    cut_from: Patches | None = None
+
+    @property
+    def layout(self) -> Layout | None:
+        return self.cut_from.layout if self.cut_from else None
 
     def __len__(self) -> int:
         return len(self.pixels)
@@ -89,7 +107,7 @@ class LoadedPatches(Patches):
         return self.pixels[torch.from_numpy(indices)].to(device)
 
     def subset(self, indices: np.ndarray) -> "LoadedPatches":
-        return LoadedPatches(self.read(indices, self.pixels.device))
+        return replace(self, pixels=self.read(indices, self.pixels.device))
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,6 +191,16 @@ class SlidePatches(Patches):
         return self.grid.boxes(self.cells)
 
     @property
+    def layout(self) -> Layout | None:
+        middle = round(self.side_px * self.grid.stride_px[0] / self.grid.patch_px[0])
+        return Layout(middle, self.grid.split) if self.grid.split > 1 else None
+
+    @property
+    def painted_cells(self) -> np.ndarray:
+        """On `grid.painted`."""
+        return self.grid.painted_cells(self.cells)
+
+    @property
     def independent_count(self) -> int:
         """How many patches that do not overlap would cover the same cells."""
         return max(
@@ -235,7 +263,12 @@ def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
     patch_px, stride_px = (
         np.round(size * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
     )
-    return Grid.covering(slide.width, slide.height, patch_px, stride_px)
+    grid = Grid.covering(slide.width, slide.height, patch_px, stride_px)
+    if not (isinstance(config, ModelConfig) and config.is_segmenter):
+        return grid
+    if stride > config.patch_size_pixels:
+        raise Error(f"A segmenter paints no more than its patch: give a stride of {config.patch_size_pixels} or less.")
+    return grid.split_up_to(stride // _MIN_CELL_PX)
 
 
 def select_patches(

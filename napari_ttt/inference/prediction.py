@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -24,7 +25,7 @@ _MANY_PATCHES = 100
 class Prediction:
     patches: SlidePatches = field(repr=False)
     classes: list[str]
-    probabilities: np.ndarray  # (n, classes)
+    probabilities: np.ndarray  # (n, classes): a row for each patch or, from a segmenter, for each cell of each patch
     missing_boxes: np.ndarray = field(default_factory=lambda: np.empty((0, 4), int))  # of patches on damaged tiles
 
     provenance: dict[str, Any] = field(default_factory=dict, repr=False)  # what its record says of how it was made
@@ -32,12 +33,22 @@ class Prediction:
     @classmethod
     def of_intact(cls, patches: SlidePatches, classes: list[str], indices: np.ndarray, values: np.ndarray) -> Self:
         """`values` are the probabilities of the patches at `indices`, and the others are missing."""
-        return cls(patches.subset(indices), classes, values, patches.grid.boxes(np.delete(patches.cells, indices, 0)))
+        missing = patches.grid.boxes(np.delete(patches.cells, indices, 0))
+        return cls(patches.subset(indices), classes, values.reshape(-1, len(classes)), missing)
+
+    @property
+    def unit(self) -> str:
+        return "patches" if self.patches.grid.split == 1 else "cells"
+
+    @cached_property
+    def by_patch(self) -> np.ndarray:
+        """(patches, classes): the mean of each one's cells."""
+        return self.probabilities.reshape(len(self.patches), -1, len(self.classes)).mean(1)
 
     @property
     def boxes(self) -> np.ndarray:
-        """(n, 4): each whole patch's x, y, width, height in level-0 pixels."""
-        return self.patches.boxes
+        """(n, 4): each whole patch's x, y, width, height in level-0 pixels, or each cell's."""
+        return self.patches.grid.painted.boxes(self.patches.painted_cells)
 
     @property
     def labels(self) -> np.ndarray:
@@ -47,7 +58,7 @@ class Prediction:
     @property
     def areas_mm2(self) -> np.ndarray:
         """(classes,). A patch counts for its grid cell, so overlapping patches count no tissue twice."""
-        cell_mm2 = self.patches.grid.cell_mm2(self.patches.slide.require_mpp_xy())
+        cell_mm2 = self.patches.grid.painted.cell_mm2(self.patches.slide.require_mpp_xy())
         return np.bincount(self.labels, minlength=len(self.classes)) * cell_mm2
 
 
@@ -69,7 +80,7 @@ def predict(
     patches = select_patches(slide, model.config, region, stride, tissue_only)
     engine = engine_for_map(model.network, runtime, patches, progress)
     outputs = engine.classify(patches, progress=progress)
-    prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.probabilities)
+    prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.by_cell)
     prediction.provenance["class_map_precision"] = engine.precision
     for note in filter(None, (missing_note(len(prediction.missing_boxes)), constant_note(prediction.probabilities))):
         logging.getLogger("napari_ttt").warning("%s: %s", slide.path.name, note)
@@ -91,9 +102,9 @@ def count_changes(before: Prediction, after: Prediction) -> list[tuple[str, str,
 
 
 def describe_changes(before: Prediction, after: Prediction) -> str:
-    changes, total = count_changes(before, after), len(before.patches)
+    changes, total = count_changes(before, after), len(before.probabilities)
     if not changes:
-        return f"Adapting changed none of {total:,} patches."
+        return f"Adapting changed none of {total:,} {before.unit}."
     (source, target, most), count = changes[0], sum(change[2] for change in changes)
     share = "all" if most == count else "mostly" if most > count / 2 else "most often"
-    return f"Adapting changed {count:,} of {total:,} patches, {share} {source} → {target}."
+    return f"Adapting changed {count:,} of {total:,} {before.unit}, {share} {source} → {target}."

@@ -75,7 +75,12 @@ class _Int8Block(nn.Module):
 def can_quantise(network: Network) -> bool:
     """All its blocks or none, since what follows an int8 block is given fp32."""
     blocks = [block for _, block in residual_blocks(network)]
-    if network.patch_step or not blocks or any(each.groups != 1 for block in blocks for each in main_path(block)):
+    if (
+        network.patch_step
+        or network.needs_fp32
+        or not blocks
+        or any(each.groups != 1 for block in blocks for each in main_path(block))
+    ):
         return False
     shortcuts = (list(block.downsample.children()) for block in blocks if block.downsample is not None)
     if not all(parts and is_packable(parts[0]) and {*map(type, parts[1:])} <= {nn.Identity} for parts in shortcuts):

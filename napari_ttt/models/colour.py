@@ -1,11 +1,21 @@
-"""The input transform of the colour normalisation methods."""
+"""The input transforms that change a patch's colours."""
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 
-class ColourMap(nn.Module):
+class Recolouring(nn.Module):
+    """From (n, 3, height, width) between 0 and 255 to the same, as floats."""
+
+    reach_px = 0  # how far from a pixel its result can be swayed
+
+    def recolour(self, image: np.ndarray) -> np.ndarray:
+        """The same for one (height, width, 3) uint8 image."""
+        return self(torch.tensor(image).permute(2, 0, 1)[None])[0].permute(1, 2, 0).round().byte().numpy()
+
+
+class ColourMap(Recolouring):
     """A table for each channel, then an affine map of the logarithms of a mixture of the channels.
 
     Histogram matching fills in the table. Reinhard's map is affine in log LMS, and Macenko's in optical density.
@@ -24,7 +34,6 @@ class ColourMap(nn.Module):
         self.register_buffer("offset", torch.zeros(3))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        """(n, 3, height, width) from 0 to 255, as floats."""
         levels = (pixels.round() if pixels.is_floating_point() else pixels).permute(0, 2, 3, 1).long()
         with torch.autocast(pixels.device.type, enabled=False):
             colours = self.table.take(levels + 256 * torch.arange(3, device=pixels.device))
@@ -32,10 +41,6 @@ class ColourMap(nn.Module):
             colours = (256 * logarithms.exp() @ torch.linalg.inv_ex(self.mixture).inverse.T - 1).clamp(0, 255)
         # Pure black is a blacked-out border, not stain.
         return (colours * levels.any(3, keepdim=True)).permute(0, 3, 1, 2)
-
-    def recolour(self, image: np.ndarray) -> np.ndarray:
-        """The same for one (height, width, 3) uint8 image."""
-        return self(torch.tensor(image).permute(2, 0, 1)[None])[0].permute(1, 2, 0).round().byte().numpy()
 
 
 def to_logarithms(colours: Tensor, mixture: Tensor) -> Tensor:

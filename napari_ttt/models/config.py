@@ -79,6 +79,8 @@ class ModelConfig(_Frozen):
         default={}, exclude_if=operator.not_
     )
     declared_patch_pixels: PatchSide | None = Field(default=None, exclude_if=operator.not_)  # in WSInfer's file
+    has_translator: bool = Field(default=False, exclude_if=operator.not_)
+    is_segmenter: bool = Field(default=False, exclude_if=operator.not_)
     spares_blank_patches: bool = Field(default=False, exclude_if=operator.not_)
 
     @model_validator(mode="after")

@@ -10,9 +10,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_ttt.errors import Error
-from napari_ttt.models.colour import ColourMap
+from napari_ttt.models.colour import ColourMap, Recolouring
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.heads import OrderHead, projection_head
+from napari_ttt.models.translator import Generator
 
 _MOMENTS = ("mean", "var")
 
@@ -36,7 +37,9 @@ class Network(nn.Module):
     def __init__(self, config: ModelConfig, encoder: Any, layers: tuple[str, ...] = ()) -> None:
         super().__init__()
         self.input_pixels = config.input_pixels
-        self.colour = ColourMap() if config.has_colour_map else None
+        self.colour: Recolouring | None = ColourMap() if config.has_colour_map else None
+        if config.has_translator:
+            self.colour = Generator()
         self.patch_step = config.patch_step
         for name, values in dict(config.normalisation).items():
             self.register_buffer(name, 255 * torch.tensor(values).view(1, 3, 1, 1).float(), persistent=False)
@@ -44,8 +47,8 @@ class Network(nn.Module):
         self.is_foreign, self.needs_fp32 = config.library is not None, False
         self.encoder: nn.Module = encoder.eval()
         with torch.no_grad():
-            width = self.encode(torch.zeros(1, 3, self.input_pixels, self.input_pixels)).shape[1]
-        self.classifier = nn.Linear(width, config.num_classes)
+            self.width = self.encode(torch.zeros(1, 3, self.input_pixels, self.input_pixels)).shape[1]
+        self.classifier = nn.Linear(self.width, config.num_classes)
         self.add_head(config.secondary_task)
         self.spares_blank_patches = False
         if config.spares_blank_patches:
@@ -53,25 +56,35 @@ class Network(nn.Module):
 
     def add_head(self, task: str | None) -> None:
         """An untrained self-supervised head, in the place of any other."""
-        width = self.classifier.in_features
-        self.projection = projection_head(width) if task == "simclr" else None
-        self.order_head = OrderHead(width) if task == "rsp" else None
+        self.projection = projection_head(self.width) if task == "simclr" else None
+        self.order_head = OrderHead(self.width) if task == "rsp" else None
 
     @property
     def secondary_head(self) -> nn.Module | None:
         return self.projection or self.order_head
 
-    def encode(self, pixels: Tensor) -> Tensor:
+    def normalised(self, pixels: Tensor) -> Tensor:
         images = pixels.float() if self.colour is None else self.colour(pixels)
         images = (resize_input(images, self.input_pixels) - self.mean).div_(self.std)
         dtype = next(self.encoder.parameters(), images).dtype
+        return images.to(dtype, memory_format=torch.channels_last)
+
+    def encode(self, pixels: Tensor) -> Tensor:
         try:
-            return self.encoder(images.to(dtype, memory_format=torch.channels_last)).float()
+            return self.encoder(self.normalised(pixels)).float()
         except Exit.Reached as reached:
             return reached.args[0].float()
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.classifier(self.encode(pixels))
+        return self.classifier(self.last_features(pixels))
+
+    def last_features(self, pixels: Tensor) -> Tensor:
+        """What the class head is given."""
+        return self.encode(pixels)
+
+    def labelled_logits(self, pixels: Tensor) -> Tensor:
+        """(n, classes, ...): for each thing that has a label, which here is the patch."""
+        return self(pixels)
 
     @property
     def class_count(self) -> int:

@@ -1,7 +1,6 @@
 """A small PixelCNN: the exact probability of a 32 px crop, one sub-pixel at a time (the paper's equation 1)."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 import numpy as np
 import torch
@@ -81,11 +80,14 @@ def _log_mixture(parameters: Tensor, errors: Tensor, levels: Tensor) -> Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Crops:
-    """The patches that a PixelCNN takes when there is no classifier to follow."""
+    """The patches that a network of crops takes when there is no classifier to follow. Larger ones do too."""
 
     spacing_um_px: float
-    patch_size_pixels: ClassVar[int] = CROP_PX
-    labelled_pixels: ClassVar[int] = CROP_PX
+    patch_size_pixels: int = field(default=CROP_PX, kw_only=True)
+
+    @property
+    def labelled_pixels(self) -> int:
+        return self.patch_size_pixels
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,6 +17,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.models.pixelcnn_file import PIXELCNN_FILE, load_pixelcnn, write_pixelcnn
 from napari_ttt.models.profile_file import read_profile, write_profile
+from napari_ttt.models.segmenter import Segmenter, create_unet
 from napari_ttt.models.weights import read_weights, require_fit
 
 MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE, _PROFILE, _ = (
@@ -58,6 +59,8 @@ def save_model(model: Model, folder: Path, card: str, add_files: Callable[[Path]
 
 
 def _untrained(name: str, config: ModelConfig, module: nn.Module | None) -> Network:
+    if config.is_segmenter:
+        return Segmenter(config, create_unet(config.architecture, config.encoder_stages or 4, pretrained=False))
     if config.library is None:
         return Network(config, create_encoder(config.architecture, pretrained=False))
     if config.library != "python":

@@ -66,6 +66,8 @@ def plot_step_sizes(path: Path, scored: Scored, step_sizes: Iterable[float]) -> 
         for data, shift in dict.fromkeys(cell[:2] for cell in balanced):
             cells = [cell for cell in balanced if cell[:2] == (data, shift)]
             estimates = [each for run in runs if (each := pool((run[cell] for cell in cells), metric))]
+            if not estimates:  # a segmenter has no loss here
+                continue
             (line,) = axes.plot(step_sizes, [each.after[0] for each in estimates], "o-", label=f"{data}, {shift}")
             axes.axhline(estimates[0].before[0], color=line.get_color(), linestyle=":")
         axes.set(xscale="log", xlabel="Step size", ylabel=f"Primary {metric}")

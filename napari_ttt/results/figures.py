@@ -89,7 +89,7 @@ def _draw_chart(axes: Axes, chart: Chart) -> None:
 
 
 def _draw_map(axes: Axes, prediction: Prediction) -> None:
-    grid, cells = prediction.patches.grid, prediction.patches.cells
+    grid, cells = prediction.patches.grid.painted, prediction.patches.painted_cells
     first, end = cells.min(0), cells.max(0) + 1
     labels = np.full(end - first, -1, np.int16)
     labels[tuple((cells - first).T)] = prediction.labels

@@ -15,8 +15,8 @@ GEOJSON_FILE = "predictions.geojson"
 
 def write_geojson(path: Path, prediction: Prediction, *, cropped: bool = True) -> None:
     """A tile is the cell that its patch paints, so none overlap. QuPath counts from the scanned part's corner."""
-    patches, grid = prediction.patches, prediction.patches.grid
-    corners = patches.boxes[:, :2] + grid.margin_px - (patches.slide.bounds[:2] if cropped else 0)
+    patches, grid = prediction.patches, prediction.patches.grid.painted
+    corners = grid.cell_boxes(patches.painted_cells)[:, :2] - (patches.slide.bounds[:2] if cropped else 0)
     ring = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)]) * grid.stride_px
     names, colours = probability_columns(prediction.classes), class_colours(len(prediction.classes)).tolist()
     with path.open("w", encoding="utf-8") as file:

@@ -17,6 +17,7 @@ from napari_ttt.results.records import Run
 from napari_ttt.results.shift import ShiftMap
 from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
 from napari_ttt.results.tables import BOX_COLUMNS, probability_columns
+from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.text_tables import read_table
@@ -64,7 +65,12 @@ class _Tables:
 
     def prediction(self, record: Path, run: Run) -> Prediction:
         path = record.with_name("predictions.csv")
-        patches, values = self.read(path, probability_columns(self._model.classes), most=1)
+        cells, values = self._sorted(path, probability_columns(self._model.classes), self._grid.painted, most=1)
+        owners, places = np.divmod(cells, self._grid.split)
+        patches = self._patches(np.unique(owners, axis=0))
+        if len(cells) != len(patches) * self._grid.split**2:
+            raise _damaged(path, "it lacks some cells of a patch")
+        values = values[np.lexsort((*places.T[::-1], *owners.T[::-1]))]
         missing = np.array(run.missing_patches, int).reshape(-1, 4)
         return Prediction(patches, self._model.classes, values, missing, run.provenance)
 
@@ -75,7 +81,7 @@ class _Tables:
         return ShiftMap(patches, dict(zip(names, values.T, strict=True)), "", run.reference_sha256 or "")
 
     def sweep(self, path: Path, run: Run) -> ContextSweep:
-        cells, values = self._read(path, ["context_px", *probability_columns(self._model.classes)])
+        cells, values = self._read(path, ["context_px", *probability_columns(self._model.classes)], self._grid)
         cells, rows = np.unique(cells, axis=0, return_inverse=True)
         sweep = ContextSweep.empty(self._patches(cells), self._model, run.centre_px, run.fill)
         if not np.isin(values[:, 0], sweep.context_px).all():
@@ -85,20 +91,25 @@ class _Tables:
         return replace(sweep, provenance=run.provenance)
 
     def read(self, path: Path, columns: Sequence[str], most: float | None = None) -> tuple[SlidePatches, np.ndarray]:
+        cells, values = self._sorted(path, columns, self._grid, most)
+        return self._patches(cells), values
+
+    def _sorted(
+        self, path: Path, columns: Sequence[str], grid: Grid, most: float | None
+    ) -> tuple[np.ndarray, np.ndarray]:
         """In the grid's order, however the rows were sorted since. Values lie from 0 to `most`, where that is given."""
-        cells, values = self._read(path, columns)
+        cells, values = self._read(path, columns, grid)
         cells, rows = np.unique(cells, axis=0, return_index=True)
         if len(cells) != len(values):
             raise _damaged(path, "it lists a patch twice")
         if most is not None and not np.all((values >= 0) & (values <= most)):
             raise _damaged(path, f"it has a value outside 0 to {most}")
-        return self._patches(cells), values[rows]
+        return cells, values[rows]
 
-    def _read(self, path: Path, columns: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
-        cells, values, grid = [], [], self._grid
+    def _read(self, path: Path, columns: Sequence[str], grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+        cells, values = [], []
         for numbers in _numbers(path, [*BOX_COLUMNS, *columns]):
-            found = np.nan_to_num(numbers[:, 1::-1] / grid.stride_px[::-1]).clip(0, (grid.rows - 1, grid.columns - 1))
-            cells.append(found.astype(np.int32))
+            cells.append(grid.cells_of(numbers[:, :4]))
             values.append(numbers[:, 4:].astype(np.float32))
             if not np.array_equal(grid.boxes(cells[-1]), numbers[:, :4]):
                 raise _damaged(path, "it has a patch that is not on its record's grid")

@@ -68,7 +68,7 @@ def _describe(results: SlideResults, found: RegionResults) -> dict[str, Any]:
             (each.report, "Not adapted." if each.report.declined else describe_changes(before, each.after))
             for each in found.adaptations
         ],
-        "accuracy": None if found.truth is None else describe_accuracy(found.truth, *labels),
+        "accuracy": None if found.truth is None else describe_accuracy(found.truth, *labels, unit=before.unit),
         "shift": found.shift,
         "shift_picture": shift_picture,
         "sweep": next(iter(found.sweeps.values()), None),

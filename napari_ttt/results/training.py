@@ -26,7 +26,7 @@ def save_trained(trained: Trained, settings: TrainingSettings, card: str, folder
             for each in trained.history
         ]
         scores = {
-            each.name: {"accuracy": each.accuracy, "balanced_accuracy": each.balanced_accuracy}
+            each.name: {"accuracy": each.accuracy, "balanced_accuracy": each.balanced_accuracy, "mean_f1": each.mean_f1}
             for each in trained.scores
         }
         record = {

@@ -8,6 +8,7 @@ from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_place
 from napari_ttt.inference.collection import TissueSource, collect
 from napari_ttt.inference.patches import Patches, PatchShape, SlidePatches, select_patches
+from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.models.pixelcnn import Density
@@ -49,7 +50,7 @@ def measure_likelihood(
     density, shape, patches = _prepare(slide, model, region, stride, tissue_only)
     known = None if reference is None else collect(reference, shape, stride, tissue_only).sample(MAX_PATCHES).patches
     runtime = choose_runtime(device)
-    return likelihood_of(patches, referred_to(known, density, runtime, progress), runtime, progress)
+    return likelihood_of(as_seen_by(model, patches), referred_to(known, density, runtime, progress), runtime, progress)
 
 
 @explaining_out_of_memory()
@@ -65,7 +66,14 @@ def map_likelihood(
 ) -> PatchValues:
     """The log-likelihood of the middle 32 px of each patch, in nats a sub-pixel."""
     density, _, patches = _prepare(slide, model, region, stride, tissue_only)
-    return PatchValues(patches, CropScorer(density.network, choose_runtime(device)).score(patches, progress))
+    return PatchValues(
+        patches, CropScorer(density.network, choose_runtime(device)).score(as_seen_by(model, patches), progress)
+    )
+
+
+def as_seen_by(model: Model | Density, patches: Patches) -> Patches:
+    """After any colour method or translator that the model was adapted with."""
+    return Recoloured.by(model.network.colour if isinstance(model, Model) else None, patches)
 
 
 def likelihood_of(patches: Patches, density: Density, runtime: Runtime, progress: Progress = silent) -> Likelihood:

@@ -47,7 +47,7 @@ def tissue_reference(
 ) -> Reference:
     sample = tissue.sample(MAX_PATCHES)
     probabilities, seen = classify_and_survey(sample.patches, model.network, runtime, progress, layers)
-    slides = sample.slides[~np.isnan(probabilities[:, 0])]
+    slides = sample.slides[~np.isnan(probabilities[:, 0, 0])]
     return Reference(seen.features, seen.kinds, seen.independent, tissue.name, slides, sample.patches)
 
 

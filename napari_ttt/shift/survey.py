@@ -47,15 +47,16 @@ class Survey:
 def classify_and_survey(
     patches: Patches, network: Network, runtime: Runtime, progress: Progress = silent, layers: Sequence[str] = ()
 ) -> tuple[np.ndarray, Seen]:
-    """Every patch's probabilities and a sample's features, at the network's stages and any further `layers`.
+    """(patches, cells, classes) probabilities and a sample's features, at the network's stages and further `layers`.
 
     A patch on a damaged tile has NaN.
     """
     watching = network.also_watching(layers)
     survey, done = Survey(patches), 0
-    probabilities = np.full((len(patches), network.class_count), np.nan, np.float32)
+    cells = patches.layout.cells**2 if patches.layout else 1
+    probabilities = np.full((len(patches), cells, network.class_count), np.nan, np.float32)
     for indices, outputs in engine_for(watching, runtime).stream(patches, watching.layers):
-        probabilities[indices] = outputs.probabilities
+        probabilities[indices] = outputs.by_cell
         survey.add(indices, outputs)
         done += len(indices)
         progress(Step("Classifying", done, len(patches)))
@@ -66,5 +67,5 @@ def predict_and_survey(
     patches: SlidePatches, model: Model, runtime: Runtime, progress: Progress = silent
 ) -> tuple[Prediction, Seen]:
     probabilities, seen = classify_and_survey(patches, model.network, runtime, progress)
-    intact = np.flatnonzero(~np.isnan(probabilities[:, 0]))
+    intact = np.flatnonzero(~np.isnan(probabilities[:, 0, 0]))
     return Prediction.of_intact(patches, model.classes, intact, probabilities[intact]), seen

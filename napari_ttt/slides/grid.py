@@ -9,6 +9,7 @@ from napari_ttt.errors import Error
 from napari_ttt.slides.region import Region
 
 MAX_CELLS = 20_000_000
+_MAX_PAINTED_CELLS = 4_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,7 @@ class Grid:
     columns: int
     # Of the first patch. It is not 0 only where the patches share their centres with another model's.
     origin_px: np.ndarray = field(default_factory=lambda: np.zeros(2, int))
+    split: int = 1  # a segmenter paints this many squared smaller cells in each
 
     @classmethod
     def covering(cls, width: int, height: int, patch_px: ArrayLike, stride_px: ArrayLike) -> "Grid":
@@ -44,6 +46,34 @@ class Grid:
     def with_patch(self, patch_px: np.ndarray) -> "Grid":
         """Other patches around the same centres. The outer ones may overhang the slide."""
         return replace(self, patch_px=patch_px, origin_px=self.origin_px + (self.patch_px - patch_px) // 2)
+
+    def split_up_to(self, most: int) -> "Grid":
+        """As finely as a map of the whole slide has room for, in a power of two."""
+        room = min(most, *self.stride_px, (_MAX_PAINTED_CELLS / self.rows / self.columns) ** 0.5)
+        return replace(self, split=2 ** max(0, int(np.log2(room))))
+
+    @property
+    def painted(self) -> "Grid":
+        """The grid of the map."""
+        if self.split == 1:
+            return self
+        stride = self.stride_px / self.split
+        return _PaintedGrid(stride + 2 * self.margin_px, stride, self.rows * self.split, self.columns * self.split)
+
+    def painted_cells(self, cells: np.ndarray) -> np.ndarray:
+        """(n × split², 2): those of each of these cells in turn."""
+        within = np.indices((self.split, self.split), np.int32).reshape(2, -1).T
+        return (cells[:, None] * self.split + within).reshape(-1, 2)
+
+    def cell_boxes(self, cells: np.ndarray) -> np.ndarray:
+        """(n, 4): each cell's x, y, width and height."""
+        corners = cells[:, ::-1] * self.stride_px + self.origin_px + self.margin_px
+        return np.hstack([corners, np.broadcast_to(self.stride_px, corners.shape)])
+
+    def cells_of(self, boxes: np.ndarray) -> np.ndarray:
+        """The nearest cells to those that have these boxes."""
+        places = (boxes[:, :2] + (boxes[:, 2:] - self.patch_px) / 2) / self.stride_px
+        return np.nan_to_num(places[:, ::-1]).round().clip(0, (self.rows - 1, self.columns - 1)).astype(np.int32)
 
     def cell_mm2(self, mpp_xy: tuple[float, float]) -> float:
         return float(np.prod(self.stride_px * mpp_xy / 1000))
@@ -82,3 +112,14 @@ class Grid:
         sides = np.minimum(side_cells, shape)
         first = np.clip(np.round(((x, y) - self.margin_px) / self.stride_px - sides / 2), 0, shape - sides)
         return Region.box(*(first * self.stride_px + self.margin_px), *(sides * self.stride_px))
+
+
+class _PaintedGrid(Grid):
+    """Its cells have no patches of their own, and need not be whole pixels wide."""
+
+    def boxes(self, cells: np.ndarray) -> np.ndarray:
+        first, end = ((each[:, ::-1] * self.stride_px + self.margin_px) // 1 for each in (cells, cells + 1))
+        return np.hstack([first, end - first]).astype(np.int64)
+
+    def cells_of(self, boxes: np.ndarray) -> np.ndarray:
+        return super().cells_of(boxes + np.array([0.499, 0.499, 0, 0]))

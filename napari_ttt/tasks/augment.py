@@ -1,7 +1,12 @@
 """Batched augmentations of (n, 3, side, side) float RGB from 0 to 255.
 
 Each image gets its own draw. Draws come from a numpy generator, so a seed means the same on every device.
+A fourth channel is a mask: it moves with its image, and keeps its values.
 """
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,9 +15,20 @@ from scipy.spatial.transform import Rotation
 from torch import Tensor
 from torch.nn import functional
 
+from napari_ttt.errors import Error
+
 _LUMA = np.array([0.299, 0.587, 0.114])
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston 2001), one a column.
 _STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]]).T
+
+
+def _on_colours(change: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    @wraps(change)
+    def sparing_masks(images: Tensor, *arguments: Any, **keywords: Any) -> Tensor:
+        changed = change(images[:, :3], *arguments, **keywords)
+        return changed if images.shape[1] == 3 else torch.cat([changed, images[:, 3:]], 1)
+
+    return sparing_masks
 
 
 def mild(images: Tensor, random: Generator) -> Tensor:
@@ -46,6 +62,17 @@ def simclr_view(images: Tensor, random: Generator) -> Tensor:
     return jitter_colour(images, random, strength=0.4, hue=0.1, grey_chance=0.2)
 
 
+def random_crops(images: Tensor, side_px: int, random: Generator) -> Tensor:
+    if (room := images.shape[-1] - side_px) < 0:
+        raise Error(
+            f"This takes patches of at least {side_px} px and these are {images.shape[-1]} px: use larger ones."
+        )
+    corners = random.integers(room + 1, size=(len(images), 2))
+    return torch.stack(
+        [each[:, y : y + side_px, x : x + side_px] for each, (x, y) in zip(images, corners, strict=True)]
+    )
+
+
 def flip(images: Tensor, random: Generator) -> Tensor:
     """One of the square's eight symmetries."""
     across, down, diagonal = _beside(images, random.integers(2, size=(3, len(images), 1, 1, 1))).bool()
@@ -64,9 +91,12 @@ def warp(images: Tensor, random: Generator, min_area: float, max_angle: float) -
     cos, sin = scale * np.cos(angle), scale * np.sin(angle)
     matrices = np.array([[cos * mirror, -sin, shift_x], [sin * mirror, cos, shift_y]]).transpose(2, 0, 1)
     grid = functional.affine_grid(_beside(images, matrices), list(images.shape), align_corners=False)
-    return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    parts = zip(images.split(3, 1), ("bilinear", "nearest"), strict=False)
+    moved = [functional.grid_sample(part, grid, mode, "reflection", align_corners=False) for part, mode in parts]
+    return moved[0] if len(moved) == 1 else torch.cat(moved, 1)
 
 
+@_on_colours
 def jitter_colour(images: Tensor, random: Generator, strength: float, hue: float, grey_chance: float = 0) -> Tensor:
     """Brightness, contrast and saturation within 1 ± strength, and hue within ± hue of a full turn."""
     count = len(images)
@@ -80,6 +110,7 @@ def jitter_colour(images: Tensor, random: Generator, strength: float, hue: float
     return _mix_channels(images, _beside(images, matrices), offsets).clamp_(0, 255)
 
 
+@_on_colours
 def jitter_stains(images: Tensor, random: Generator, strength: float) -> Tensor:
     """More or less of each stain."""
     amounts = random.uniform(1 - strength, 1 + strength, (len(images), 1, 3))
@@ -90,6 +121,7 @@ def jitter_stains(images: Tensor, random: Generator, strength: float) -> Tensor:
     return (256 * torch.exp(-density) - 1).clamp_(0, 255)
 
 
+@_on_colours
 def vary_sharpness(images: Tensor, random: Generator) -> Tensor:
     blurred = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
     return images.lerp(blurred, _beside(images, random.uniform(-1, 1, (len(images), 1, 1, 1)))).clamp_(0, 255)

@@ -7,10 +7,11 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, slide_key
-from napari_ttt.inference.patches import JoinedPatches, select_patches
+from napari_ttt.inference.patches import JoinedPatches, SlidePatches, select_patches
 from napari_ttt.names import name_key
 from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, UNNAMED, Annotations
 from napari_ttt.slides.slide import Slide
+from napari_ttt.training.masked import Masks, from_masks
 
 _REGION_PATCHES = 4  # across a block that stays whole in a split, so that few neighbours straddle it
 
@@ -22,22 +23,15 @@ class Cut:
     spacing_um_px: float
 
 
-def cut_annotated(
-    drawn: Sequence[tuple[Slide, Annotations]], cut: Cut, mapping: Mapping[str, str | None], stride: int | None = None
-) -> LabelledPatches:
-    """The classes are the annotations' names, as `mapping` renames, merges or drops them."""
-    mapped = set(map(name_key, mapping))
-    own = (name for _, annotations in drawn for name in annotations.names if name_key(name) not in {*mapped, UNNAMED})
-    spellings = {name_key(name): name for name in (*own, *filter(None, mapping.values()))}
-    classes = tuple(spellings[key] for key in sorted(spellings))
-    parts, labels, slides, regions = [], [], [], []
+Drawn = Sequence[tuple[Slide, Annotations]]
+ClassMap = Mapping[str, str | None]
+
+
+def cut_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None = None) -> LabelledPatches:
+    """A patch takes the class over its centre."""
+    classes, parts, labels, slides, regions = _classes(drawn, mapping), [], [], [], []
     for slide, annotations in drawn:
-        try:
-            annotations.require_on_slide()
-            region = None if mapping.get(EVERYTHING_ELSE) else annotations.region()
-            patches = select_patches(slide, cut, region, stride, tissue_only=True)
-        except Error as error:
-            raise Error(f"{slide.path.name}: {error}") from error
+        patches = _select(slide, annotations, cut, mapping, stride)
         found = annotations.labels(patches.boxes, classes, mapping)
         parts.append(patches := patches.subset(np.flatnonzero(found >= 0)))
         labels.append(found[found >= 0])
@@ -46,3 +40,26 @@ def cut_annotated(
     columns = [np.concatenate(each) for each in (labels, slides, regions)]
     unknown = np.full(len(columns[0]), "")
     return LabelledPatches(JoinedPatches.of(parts), cut.patch_size_pixels, classes, *columns, unknown, unknown)  # type: ignore[call-arg]
+
+
+def mask_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None = None) -> LabelledPatches:
+    """Each pixel takes the class over it."""
+    classes = _classes(drawn, mapping)
+    parts = [Masks(_select(slide, each, cut, mapping, stride), each.painter(classes, mapping)) for slide, each in drawn]
+    return from_masks(parts, classes)
+
+
+def _classes(drawn: Drawn, mapping: ClassMap) -> tuple[str, ...]:
+    """The annotations' names, as `mapping` renames, merges or drops them."""
+    mapped = set(map(name_key, mapping))
+    own = (name for _, annotations in drawn for name in annotations.names if name_key(name) not in {*mapped, UNNAMED})
+    spellings = {name_key(name): name for name in (*own, *filter(None, mapping.values()))}
+    return tuple(spellings[key] for key in sorted(spellings))
+
+
+def _select(slide: Slide, annotations: Annotations, cut: Cut, mapping: ClassMap, stride: int | None) -> SlidePatches:
+    try:
+        annotations.require_on_slide()
+        return select_patches(slide, cut, None if mapping.get(EVERYTHING_ELSE) else annotations.region(), stride, True)
+    except Error as error:
+        raise Error(f"{slide.path.name}: {error}") from error

@@ -45,5 +45,5 @@ class StratifiedBatches:
 def augment_alike(augment: Callable[[Tensor, Generator], Tensor], pixels: Tensor, random: Generator) -> Tensor:
     """A patch's fields all get the same draw, which would otherwise tell them apart."""
     seed = random.integers(2**63)
-    fields = [augment(field.float(), np.random.default_rng(seed)) for field in pixels.split(3, 1)]
+    fields = [augment(field.float(), np.random.default_rng(seed)) for field in pixels.chunk(pixels.shape[1] // 3, 1)]
     return fields[0] if len(fields) == 1 else torch.cat(fields, 1)

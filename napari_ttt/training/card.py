@@ -7,6 +7,7 @@ import numpy as np
 
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
+from napari_ttt.training.overlap import f1_scores
 
 
 @dataclass(frozen=True)
@@ -14,16 +15,24 @@ class Score:
     """Results on one held-out set."""
 
     name: str
-    labels: np.ndarray
-    predicted: np.ndarray
+    patches: int
+    confusion: np.ndarray  # (true, predicted): of patches, or of a segmenter's area
 
     @property
     def recalls(self) -> dict[int, float]:
-        return {label: np.mean(self.predicted[self.labels == label] == label) for label in np.unique(self.labels)}
+        return {label: float(row[label] / row.sum()) for label, row in enumerate(self.confusion) if row.any()}
+
+    @property
+    def f1s(self) -> dict[int, float]:
+        return {label: float(f1_scores(self.confusion)[label]) for label in self.recalls}
+
+    @property
+    def mean_f1(self) -> float:
+        return float(np.mean(list(self.f1s.values())))
 
     @property
     def accuracy(self) -> float:
-        return float(np.mean(self.labels == self.predicted))
+        return float(self.confusion.trace() / self.confusion.sum())
 
     @property
     def balanced_accuracy(self) -> float:
@@ -33,11 +42,11 @@ class Score:
 def write_card(
     model: Model, patch_count: int, scores: list[Score], kept: str, runtime: Runtime, command: str, credit: str | None
 ) -> str:
-    config = model.config
+    config, kind = model.config, "U-Net" if model.config.is_segmenter else "patch classifier"
     lines = [
         f"# {as_markdown_text(model.name)}",
         "",
-        "A patch classifier for napari-ttt. It is a research tool, not a medical device.",
+        f"A {kind} for napari-ttt. It is a research tool, not a medical device.",
         "",
         f"- **Classes:** {as_markdown_text(', '.join(model.classes))}",
         f"- **Patches:** {config.patch_size_pixels} px at {config.spacing_um_px} µm/px; "
@@ -55,7 +64,7 @@ def write_card(
         rows = [
             ["", *(as_markdown_text(score.name) for score in scores)],
             ["---"] * (len(scores) + 1),
-            ["Patches", *(f"{len(score.labels):,}" for score in scores)],
+            ["Patches", *(f"{score.patches:,}" for score in scores)],
             ["**Balanced accuracy**", *(f"**{score.balanced_accuracy:.1%}**" for score in scores)],
             ["Accuracy", *(f"{score.accuracy:.1%}" for score in scores)],
         ]
@@ -64,6 +73,8 @@ def write_card(
             rows.append(
                 [f"Recall: {as_markdown_text(name)}", *("–" if value is None else f"{value:.1%}" for value in recalls)]
             )
+            f1s = (score.f1s.get(label) for score in scores)
+            rows.append([f"F1: {as_markdown_text(name)}", *("–" if value is None else f"{value:.3f}" for value in f1s)])
         lines += [
             "",
             "## Held-out accuracy",

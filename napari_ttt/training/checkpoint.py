@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
+import torch
 from torch import Tensor
 
 from napari_ttt.errors import Error
@@ -50,3 +51,17 @@ class Checkpoint:
                 "run that command again to finish it, or delete the folder."
             )
         return groups, facts
+
+
+def moments_of(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    moments = optimiser.state_dict()["state"]
+    return {f"{number}.{name}": each for number in moments for name, each in moments[number].items()}
+
+
+def restore_moments(optimiser: torch.optim.Optimizer, moments: dict[str, Tensor]) -> None:
+    weights = [each for group in optimiser.param_groups for each in group["params"]]
+    for key, saved in moments.items():
+        number, _, name = key.partition(".")
+        own = weights[int(number)]
+        # The fused optimiser needs each moment laid out in memory as its weights are.
+        optimiser.state[own][name] = saved.to(own.device) if name == "step" else torch.empty_like(own).copy_(saved)

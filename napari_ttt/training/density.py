@@ -2,16 +2,14 @@
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from napari_ttt.errors import Error
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import require_intact
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.pixelcnn import CROP_PX, Density, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.shift.crops import CropScorer
-from napari_ttt.tasks.augment import flip
+from napari_ttt.tasks.augment import flip, random_crops
 from napari_ttt.training.schedule import set_rate
 
 _BATCH_PATCHES = 16
@@ -39,7 +37,12 @@ def fit_density(
         assert pixels is not None
         with runtime.repeatable():
             with runtime.autocast():
-                loss = -network(flip(_random_crops(pixels, random), random)).mean() / 3
+                loss = (
+                    -network(
+                        flip(random_crops(pixels.repeat_interleave(_CROPS_A_PATCH, 0), CROP_PX, random), random)
+                    ).mean()
+                    / 3
+                )
             optimiser.zero_grad()
             loss.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1)
@@ -49,13 +52,3 @@ def fit_density(
     source = patches.subset(patches.sample_indices(_SOURCE_CROPS, seed))
     values = CropScorer(network, runtime).score(source, progress)
     return Density(spacing_um_px, network, values[~np.isnan(values)])
-
-
-def _random_crops(pixels: Tensor, random: np.random.Generator) -> Tensor:
-    side = pixels.shape[-1]
-    if side < CROP_PX:
-        raise Error(f"A PixelCNN takes patches of at least {CROP_PX} px and these are {side} px: use larger ones.")
-    corners = random.integers(side - CROP_PX + 1, size=(len(pixels) * _CROPS_A_PATCH, 2))
-    return torch.stack(
-        [pixels[row // _CROPS_A_PATCH, :, y : y + CROP_PX, x : x + CROP_PX] for row, (x, y) in enumerate(corners)]
-    )

@@ -11,6 +11,7 @@ from napari_ttt.models.foreign.architectures import outline
 from napari_ttt.models.foreign.importing import network_around
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
+from napari_ttt.models.segmenter import Segmenter, create_unet
 from napari_ttt.models.weights import require_fit
 from napari_ttt.training.settings import TrainingSettings
 from napari_ttt.zoo import HUB_PREFIX
@@ -20,6 +21,14 @@ def untrained_model(name: str, classes: tuple[str, ...], side_px: int, settings:
     is_pretrained = settings.weights == "imagenet"
     with torch.random.fork_rng(devices=[]), explaining_invalid("These patches and settings"):
         torch.default_generator.manual_seed(settings.seed)
+        if settings.segment:
+            unet, shape = (
+                create_unet(settings.encoder, settings.stages, pretrained=is_pretrained),
+                {"is_segmenter": True},
+            )
+            shape |= {"encoder_stages": settings.stages, "centre_pixels": settings.centre or side_px // 2}  # type: ignore[dict-item]
+            config = _config(unet.encoder.model, classes, side_px, None, settings, **shape)
+            return Model(name, config, Segmenter(config, unet))
         if settings.encoder.partition(".")[0] in timm.list_models(module="resnet"):
             encoder = create_encoder(settings.encoder, pretrained=is_pretrained)
             config = _config(encoder, classes, side_px, settings.input_px, settings, encoder_stages=settings.stages)

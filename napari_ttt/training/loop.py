@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 from torch.optim.swa_utils import update_bn
 
 from napari_ttt.errors import Error
@@ -19,8 +18,9 @@ from napari_ttt.progress import Progress, Step
 from napari_ttt.tasks.augment import AUGMENTATIONS
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.batches import StratifiedBatches, augment_alike
-from napari_ttt.training.checkpoint import Checkpoint
-from napari_ttt.training.objective import Objective
+from napari_ttt.training.checkpoint import Checkpoint, moments_of, restore_moments
+from napari_ttt.training.masked import UNLABELLED
+from napari_ttt.training.objective import Objective, primary_loss
 from napari_ttt.training.schedule import set_rate
 from napari_ttt.training.settings import TrainingSettings
 from napari_ttt.training.swad import Swad
@@ -92,6 +92,8 @@ class Trainer:
         return self._finish(progress)
 
     def _source(self, data: LabelledPatches, is_needed: bool) -> Patches:
+        if data.masks is not None:
+            return Fields((data.patches, data.masks))
         return Fields.around(data.patches) if self._settings.task == "rsp" and is_needed else data.patches
 
     def _step(self, step: int, pixels: Tensor, labels: np.ndarray | None) -> list[float]:
@@ -100,9 +102,7 @@ class Trainer:
         with torch.random.fork_rng([device] if device.type == "cuda" else []), self._runtime.repeatable():
             torch.manual_seed(random.integers(2**63))  # for dropout
             with self._runtime.autocast():
-                losses = self._objective(
-                    images, None if labels is None else torch.from_numpy(labels).to(device), random
-                )
+                losses = self._objective(*_with_targets(images, labels), random)
             self._optimiser.zero_grad()
             losses.total.backward()
         self._optimiser.step()
@@ -123,15 +123,16 @@ class Trainer:
         for _, indices, pixels in batches.read(
             self._source(data, True), range(settings.validation_steps), self._runtime.device
         ):
-            labels = torch.from_numpy(data.labels[indices]).to(pixels.device)
+            pixels, labels = _with_targets(pixels, data.labels[indices])
+            assert labels is not None
             with self._runtime.repeatable(), self._runtime.autocast():
-                logits = network(pixels[:, :3]).float()
+                logits = network.labelled_logits(pixels[:, :3]).float()
                 secondary = secondary_loss(network, pixels, random).item() if network.secondary_head else np.nan
             found.append(
                 (
-                    functional.cross_entropy(logits, labels).item(),
+                    primary_loss(logits, labels).item(),
                     secondary,
-                    (logits.argmax(1) == labels).float().mean().item(),
+                    (logits.argmax(1) == labels)[labels != UNLABELLED].float().mean().item(),
                 )
             )
         return np.mean(found, 0).tolist()
@@ -180,27 +181,26 @@ class Trainer:
         return [weights for weights in self._network.parameters() if weights.requires_grad]
 
     def _state(self) -> dict[str, dict[str, Tensor]]:
-        moments = self._optimiser.state_dict()["state"]
         return {
             "weights": self._objective.state_dict(),
-            "moments": {f"{number}.{name}": each for number in moments for name, each in moments[number].items()},
+            "moments": moments_of(self._optimiser),
             "best": self._best,
             "swad": self._swad.state_dict() if self._swad else {},
         }
 
     def _restore(self, groups: dict[str, dict[str, Tensor]], facts: dict) -> None:
         self._objective.load_state_dict(groups["weights"])
-        weights = [each for group in self._optimiser.param_groups for each in group["params"]]
-        for key, saved in groups["moments"].items():
-            number, _, name = key.partition(".")
-            own = weights[int(number)]
-            # The fused optimiser needs each moment laid out in memory as its weights are.
-            self._optimiser.state[own][name] = (
-                saved.to(own.device) if name == "step" else torch.empty_like(own).copy_(saved)
-            )
+        restore_moments(self._optimiser, groups["moments"])
         self._best, self.history = groups.get("best", {}), [Check(*each) for each in facts["history"]]
         if self._swad:
             self._swad.load_state_dict(groups["swad"])
+
+
+def _with_targets(images: Tensor, labels: np.ndarray | None) -> tuple[Tensor, Tensor | None]:
+    """The images without any mask, and a class for each of them or of their pixels. None while pretraining."""
+    if images.shape[1] == 4:
+        return images[:, :3], None if labels is None else images[:, 3].long()
+    return images, None if labels is None else torch.from_numpy(labels).to(images.device)
 
 
 def best_check(history: list[Check]) -> Check:

@@ -11,6 +11,7 @@ from torch.nn import functional
 from napari_ttt.models.model import Model
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.encoders import untrained_model
+from napari_ttt.training.masked import UNLABELLED
 from napari_ttt.training.miro import Miro, recording
 from napari_ttt.training.settings import TrainingSettings
 
@@ -26,6 +27,12 @@ class Losses(NamedTuple):
     secondary: Tensor
 
 
+def primary_loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Cross entropy, over the patches or over their labelled pixels."""
+    losses = functional.cross_entropy(logits, labels, ignore_index=UNLABELLED, reduction="none")
+    return losses.sum() / (labels != UNLABELLED).sum().clamp(min=1)
+
+
 class Objective(nn.Module):
     def __init__(self, model: Model, settings: TrainingSettings) -> None:
         super().__init__()
@@ -34,7 +41,13 @@ class Objective(nn.Module):
         if settings.miro:
             oracle = copy.deepcopy(model.network)
             if settings.oracle:
-                changes = {"encoder": settings.oracle, "weights": "imagenet", "input_px": None, "task": "none"}
+                changes = {
+                    "encoder": settings.oracle,
+                    "weights": "imagenet",
+                    "input_px": None,
+                    "task": "none",
+                    "segment": False,
+                }
                 recipe = settings.model_copy(update=changes)
                 oracle = untrained_model(
                     "oracle", model.config.class_names, model.config.patch_size_pixels, recipe
@@ -64,7 +77,7 @@ class Objective(nn.Module):
             secondary = secondary_loss(network, images, random)
             return Losses(secondary, absent, secondary)
         with recording(network, network.layers if self.miro else ()) as features:
-            total = primary = functional.cross_entropy(network(images[:, :3]), labels)
+            total = primary = primary_loss(network.labelled_logits(images[:, :3]), labels)
         secondary = absent
         if network.secondary_head and weight:
             # In eval mode, as at test time, the distorted views stay out of the batch-norm statistics.

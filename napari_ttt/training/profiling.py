@@ -46,7 +46,9 @@ def build_profile(
     outputs = engine_for(watching, runtime).classify(patches, watching.layers, progress)
     sample = sample.subset(outputs.indices)
     patches = sample.patches
-    labels = outputs.probabilities.argmax(1) if isinstance(sample, Collection) else sample.labels
+    labels = outputs.probabilities.argmax(1)
+    if isinstance(sample, LabelledPatches) and sample.masks is None:
+        labels = sample.labels
     kinds = kinds_of(labels, outputs.blank_levels)
 
     watched, moments = _watching_batch_norms(network, runtime)

@@ -21,6 +21,7 @@ from napari_ttt.training.checkpoint import Checkpoint
 from napari_ttt.training.density import fit_density
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Check, Trainer
+from napari_ttt.training.overlap import confusions
 from napari_ttt.training.profiling import build_profile
 from napari_ttt.training.settings import TrainingSettings
 from napari_ttt.training.split import split_off_validation
@@ -68,8 +69,12 @@ def train(
 
 @explaining_out_of_memory()
 def score(name: str, model: Model, data: LabelledPatches, runtime: Runtime, progress: Progress = silent) -> Score:
+    if data.masks is not None:
+        return Score(name, len(data), confusions(model, data.patches, data.masks, runtime, progress).sum(0))
     outputs = engine_for(model.network, runtime).classify(data.patches, progress=progress)
-    return Score(name, data.labels[outputs.indices], outputs.probabilities.argmax(1))
+    confusion = np.zeros((len(model.classes),) * 2)
+    np.add.at(confusion, (data.labels[outputs.indices], outputs.probabilities.argmax(1)), 1)
+    return Score(name, len(outputs.indices), confusion)
 
 
 def checked_split(data: LabelledPatches, settings: TrainingSettings) -> tuple[LabelledPatches, LabelledPatches | None]:

@@ -17,6 +17,8 @@ _THESIS: dict[str, Any] = {
     "validation_steps": 120,
     "keep": "best",
 }
+# What --segment changes, where it is not given. Two stages see about 64 px around a pixel, which is the patch's margin.
+SEGMENTING = {"patch_px": 256, "stages": 2, "batch_size": 8, "task": "none"}
 PRESETS: dict[str, dict[str, Any]] = {
     "thesis-simclr": {**_THESIS, "task": "simclr", "steps": 20_000, "batch_size": 144},
     "thesis-rsp": {**_THESIS, "task": "rsp", "steps": 10_000, "batch_size": 24},
@@ -54,6 +56,7 @@ class TrainingSettings(BaseModel):
         "imagenet", description="where the encoder starts; imagenet is its published weights, downloaded once"
     )
     input_px: int | None = Field(None, ge=8, le=4096, description="side to which the encoder's input is resized")
+    segment: bool = Field(False, description="train a U-Net on this encoder, which gives each pixel a class")
     freeze: bool = Field(False, description="train the heads alone, as on a foundation model")
 
     steps: int = Field(2000, ge=1, description="optimiser steps")
@@ -97,4 +100,8 @@ class TrainingSettings(BaseModel):
             raise ValueError("an oracle needs --miro")
         if self.miro and (self.freeze or (self.weights == "random" and not self.oracle)):
             raise ValueError("--miro needs an encoder that trains, and pretrained weights or an --oracle")
+        if self.segment and (self.task == "rsp" or self.freeze or self.resize or self.input_px):
+            raise ValueError("--segment takes none of --task rsp, --freeze, --resize and --input-px")
+        if self.segment and (self.patch_px or 0) % 32:
+            raise ValueError("a U-Net's --patch-px is a multiple of 32")
         return self

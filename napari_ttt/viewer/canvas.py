@@ -15,7 +15,7 @@ from napari_ttt.viewer.outlines import ANNOTATION_COLOUR, annotation_outlines, o
 from napari_ttt.viewer.pyramid import Recolour
 from napari_ttt.viewer.reader import OWN_KEY, SLIDE_KEY, show_scale_bar, slide_layer
 from napari_ttt.viewer.region_result import Simulation
-from napari_ttt.viewer.scene import Pane, Scene, paint, readout, scene_for
+from napari_ttt.viewer.scene import Pane, Scene, curtain_x, paint, readout, scene_for
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView
 from napari_ttt.viewer.workspace import Workspace
 
@@ -38,7 +38,7 @@ class Canvas(QObject):
         self._pane_count = 1
         self._slide: Slide | None = None
         self._analysis: Analysis | None = None
-        self._colour: Any = None
+        self._recolour: Recolour | None = None
         self._is_drawing = False
         self._camera_before_split: dict[str, Any] | None = None
         # Layers cannot be added or removed while napari is still announcing another change to them.
@@ -138,12 +138,14 @@ class Canvas(QObject):
         scene = self.scene = scene_for(self.workspace.state, analysis)
         self._remove(*(role for role in {*self._layers, ("slide", 1)} if role[1] >= len(scene.panes)))
         colour = next((pane.colour_map for pane in scene.panes if pane.colour_map), None)
-        if colour is not self._colour:
-            self._colour = colour
+        if colour is not (self._recolour and self._recolour.colour):
+            self._recolour = Recolour(colour, analysis.model.config.spacing_um_px) if colour else None
             self._remove(*(role for role in self._layers if role[0] == "recoloured"))
+        if self._recolour and analysis.selected:
+            self._move_recolouring(self._recolour, scene, analysis.grid, analysis.selected.region)
         for number, pane in enumerate(scene.panes):
             self._draw_tissue(number, pane, analysis.slide)
-            self._draw_map(number, paint(scene, pane, analysis), analysis.grid)
+            self._draw_map(number, paint(scene, pane, analysis), analysis.grid.painted)
             self._draw_annotations(number, analysis.grid)
             self._draw_outlines(number, scene, analysis.grid)
         self._draw_simulation(scene.simulation, analysis.grid)
@@ -167,12 +169,20 @@ class Canvas(QObject):
             self._pane_count = panes
             self._go_to(region)
 
+    def _move_recolouring(self, recolour: Recolour, scene: Scene, grid: Grid, region: Region) -> None:
+        left, *others = region.bounds
+        bounds = (curtain_x(grid, region, self.workspace.state.display) if scene.has_curtain else left, *others)
+        if bounds != recolour.bounds:
+            recolour.bounds = bounds  # type: ignore[assignment]
+            for layer in (layer for role, layer in self._layers.items() if role[0] == "recoloured"):
+                layer.refresh(extent=False)
+
     def _draw_tissue(self, number: int, pane: Pane, slide: Slide) -> None:
         if ("slide", number) not in self._layers:
             self._add(("slide", number), _tissue_layer(slide))
-        if self._colour:
+        if self._recolour:
             if ("recoloured", number) not in self._layers:
-                self._add(("recoloured", number), _tissue_layer(slide, self._colour.recolour), above=("slide", number))
+                self._add(("recoloured", number), _tissue_layer(slide, self._recolour), above=("slide", number))
             self._layers["recoloured", number].visible = pane.colour_map is not None
 
     def _draw_map(self, number: int, image: np.ndarray, grid: Grid) -> None:

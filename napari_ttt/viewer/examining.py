@@ -25,9 +25,9 @@ if TYPE_CHECKING:
 
 # In the order of work. What the open tab shows goes first.
 _PARTS = {
-    "adapt": ("shift", "adapt", "likelihood", "probe", "context", "versus"),
-    "shift": ("shift", "likelihood", "adapt", "probe", "context", "versus"),
-    "context": ("probe", "context", "shift", "adapt", "versus", "likelihood"),
+    "adapt": ("shift", "adapt", "likelihood", "recoloured", "probe", "context", "versus"),
+    "shift": ("shift", "likelihood", "adapt", "recoloured", "probe", "context", "versus"),
+    "context": ("probe", "context", "shift", "adapt", "versus", "likelihood", "recoloured"),
 }
 GALLERY_PATCHES, THUMBNAIL_PX = 100, 64
 
@@ -40,6 +40,9 @@ def missing_parts(analysis: Analysis, result: RegionResult, topic: str = "adapt"
         "shift": result.shift,
         "adapt": result.was_adapted,
         "likelihood": analysis.model.density is None or result.likelihood,
+        "recoloured": analysis.density is None
+        or "adapt" in result.errors
+        or (result.was_adapted and not (result.attempt and result.attempt.lacks_likelihood)),
         "probe": result.probe and (result.probe.index, result.probe.settings) == (result.focus, settings.border),
         "context": is_swept or not result.wants_sweep,
         "versus": not result.wants_sweep
@@ -101,7 +104,9 @@ def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndar
 
 
 def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, after: Prediction) -> Attempt:
-    changed = np.random.default_rng(0).permutation(np.flatnonzero(before.labels != after.labels))
+    changed = np.random.default_rng(0).permutation(
+        np.flatnonzero(before.by_patch.argmax(1) != after.by_patch.argmax(1))
+    )
     return Attempt(recipe, report, after, None, None, changed, _thumbnails(job, before.patches, changed))
 
 
@@ -132,10 +137,23 @@ def _measure_shift(job: Job, analysis: Analysis, result: RegionResult) -> None:
 
 
 def _measure_likelihood(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
+
+    patches = as_seen_by(analysis.model, result.before.patches)
+    likelihood = likelihood_of(patches, analysis.require_density(), analysis.runtime, job.progress)
+    job.post(setattr, result, "likelihood", likelihood)
+
+
+def _measure_recoloured(job: Job, analysis: Analysis, result: RegionResult) -> None:
+    from napari_ttt.inference.recoloured import Recoloured
     from napari_ttt.shift.likelihood import likelihood_of
 
-    likelihood = likelihood_of(result.before.patches, analysis.require_density(), analysis.runtime, job.progress)
-    job.post(setattr, result, "likelihood", likelihood)
+    job.wait_for_updates()  # the adaptation may be among them
+    if analysis.density and (attempt := result.attempt) and attempt.lacks_likelihood:
+        patches = Recoloured.by(attempt.colour, result.before.patches)
+        job.post(
+            setattr, attempt, "likelihood", likelihood_of(patches, analysis.density, analysis.runtime, job.progress)
+        )
 
 
 def _probe(job: Job, analysis: Analysis, result: RegionResult) -> None:
@@ -197,6 +215,7 @@ def finish_sweep(job: Job, sweep: ContextSweep, patches: SlidePatches) -> tuple[
 _WORK = {
     "shift": _measure_shift,
     "likelihood": _measure_likelihood,
+    "recoloured": _measure_recoloured,
     "probe": _probe,
     "context": _sweep,
     "versus": _sweep_rival,

@@ -135,6 +135,6 @@ def _results_of(workspace: Workspace, analysis: Analysis) -> SlideResults:
         adaptations = [Adaptation(each.after, each.report, each.recipe.region, each.seen) for each in result.attempts]
         sweeps = [each.sweep.snapshot() for each in analysis.sweepings(result) if each.sweep.is_done.any()]
         named, truth = sweeps[0].beside(*sweeps[1:]) if sweeps else {}, workspace.state.truth_of(result)
-        found = (result.shift, result.likelihood, named, truth, truth)
+        found = (result.shift, result.likelihood, named, truth, workspace.state.truth_of(result, by_patch=True))
         results.regions.append(RegionResults(result.region, result.before, adaptations, *found))
     return results

@@ -72,12 +72,14 @@ def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
 
 def _map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.shift.crops import CropScorer
+    from napari_ttt.shift.likelihood import as_seen_by
 
     scorer, values = CropScorer(analysis.model.require_density().network, analysis.runtime), analysis.likelihood_map
     if values is None:
         job.post(setattr, analysis, "likelihood_map", values := ValueMap(analysis.select(None)))
     patches, done = values.patches, int(values.is_reached.sum())
-    for indices, part in scorer.stream(patches, partial(_nearest_first, job, pace, patches, values.is_reached.copy())):
+    order = partial(_nearest_first, job, pace, patches, values.is_reached.copy())
+    for indices, part in scorer.stream(as_seen_by(analysis.model, patches), order):
         job.post(values.add, indices, part)
         job.progress(Step("Mapping the likelihood", done := done + len(indices), len(patches)))
     job.post(setattr, values, "is_complete", True)

@@ -2,21 +2,34 @@
 
 import itertools
 import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import cachetools
 import numpy as np
+from PIL import Image
 
 from napari_ttt.errors import Error
+from napari_ttt.slides.readers.base import paste
 from napari_ttt.slides.slide import Slide
 
-Recolour = Callable[[np.ndarray], np.ndarray]
+if TYPE_CHECKING:
+    from napari_ttt.models.colour import Recolouring
+
 _TILE_PX = 512
 _CACHE_BYTES = 192 * 2**20
 _MAX_READ_PIXELS = 2**28
 _readers = ThreadPoolExecutor(4, thread_name_prefix="napari-ttt-tiles")
+
+
+@dataclass(eq=False)
+class Recolour:
+    """Where and how a layer shows its tissue recoloured."""
+
+    colour: "Recolouring"
+    spacing_um_px: float  # the model's
+    bounds: tuple[float, float, float, float] = (0, 0, 0, 0)  # left, top, right and bottom at level 0
 
 
 class LevelArray:
@@ -44,23 +57,38 @@ class LevelArray:
             raise Error(f"{self._slide.path.name} is too large to load whole: take a part, or a coarser level.")
         pixels = np.empty((bottom - top, right - left, 3), np.uint8)
 
-        def place(corner: tuple[int, int]) -> None:
-            y, x = corner
-            part = _tile(self._slide, self._level, x, y, self._recolour)[
-                max(top - y, 0) : bottom - y, max(left - x, 0) : right - x
-            ]
-            pixels[max(y - top, 0) :, max(x - left, 0) :][: part.shape[0], : part.shape[1]] = part
-
-        starts = (range(first - first % _TILE_PX, end, _TILE_PX) for first, end in ((top, bottom), (left, right)))
-        list(_readers.map(place, itertools.product(*starts)))
+        self._fill(pixels, left, top, None)
+        if self._recolour:
+            window = np.multiply(self._recolour.bounds, self.shape[1] / self._slide.width).round()
+            x, y, end_x, end_y = window.clip((left, top) * 2, (right, bottom) * 2).astype(int).tolist()
+            self._fill(pixels[y - top : end_y - top, x - left : end_x - left], x, y, self._recolour)
         return pixels
+
+    def _fill(self, pixels: np.ndarray, left: int, top: int, recolour: Recolour | None) -> None:
+        def place(corner: tuple[int, int]) -> None:
+            paste(pixels, left, top, _tile(self._slide, self._level, *corner, recolour), *corner)
+
+        spans = zip((left, top), pixels.shape[1::-1], strict=True)
+        starts = (range(first - first % _TILE_PX, first + size, _TILE_PX) if size else () for first, size in spans)
+        list(_readers.map(place, itertools.product(*starts)))
 
 
 @cachetools.cached(cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda tile: tile.nbytes), lock=threading.Lock())
 def _tile(slide: Slide, level: int, x: int, y: int, recolour: Recolour | None) -> np.ndarray:
     size = slide.levels[level]
-    tile = slide.read_for_viewing(x, y, min(_TILE_PX, size.width - x), min(_TILE_PX, size.height - y), level)
-    return recolour(tile) if recolour else tile
+    width, height = min(_TILE_PX, size.width - x), min(_TILE_PX, size.height - y)
+    if recolour is None:
+        return slide.read_for_viewing(x, y, width, height, level)
+    # A translator works at the model's scale, and needs a margin so that its tiles meet.
+    reach, level_mpp = recolour.colour.reach_px, slide.require_mpp() * slide.width / size.width
+    shrink = max(1.0, recolour.spacing_um_px / level_mpp) if reach else 1.0
+    margin = round(reach * shrink)
+    around = Image.fromarray(
+        slide.read_for_viewing(x - margin, y - margin, width + 2 * margin, height + 2 * margin, level)
+    )
+    shrunk = around.resize((round(around.width / shrink), round(around.height / shrink)), Image.Resampling.BILINEAR)
+    recoloured = Image.fromarray(recolour.colour.recolour(np.asarray(shrunk))).resize(around.size)
+    return np.array(recoloured.crop((margin, margin, margin + width, margin + height)))
 
 
 def _span(index: int | slice, length: int) -> tuple[int, int, int | slice]:

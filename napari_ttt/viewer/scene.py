@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -16,7 +16,7 @@ from napari_ttt.viewer.region_result import RegionResult, Simulation, Sweeping
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView, Display, Measure, State
 
 if TYPE_CHECKING:
-    from napari_ttt.models.colour import ColourMap
+    from napari_ttt.models.colour import Recolouring
 
 Cell = tuple[int, int]
 _SHIFT_RANGE = (0.5, 3.5)
@@ -26,7 +26,7 @@ _SHIFT_RANGE = (0.5, 3.5)
 class Pane:
     title: str = ""
     region_colours: Callable[[], np.ndarray] | None = None  # RGBA for each of the region's patches
-    colour_map: ColourMap | None = None  # to show the tissue through
+    colour_map: Recolouring | None = None  # to show the tissue through
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +61,14 @@ def scene_for(state: State, analysis: Analysis) -> Scene:
 
 
 def paint(scene: Scene, pane: Pane, analysis: Analysis) -> np.ndarray:
-    """RGBA, one pixel a grid cell."""
-    grid = analysis.grid
+    """RGBA, one pixel a cell. What a segmenter knows only by patch covers all of the patch's cells."""
+    grid, split = analysis.grid.painted, analysis.grid.split
     image = scene.slide_colours() if scene.slide_colours else np.zeros((grid.rows, grid.columns, 4), np.uint8)
+    if len(image) < grid.rows:
+        image = image.repeat(split, 0).repeat(split, 1)
     if pane.region_colours and analysis.selected:
-        image[tuple(analysis.selected.before.patches.cells.T)] = pane.region_colours()
+        cells, colours = analysis.selected.before.patches.painted_cells, pane.region_colours()
+        image[tuple(cells.T)] = colours.repeat(len(cells) // len(colours), 0)
     return image
 
 
@@ -75,7 +78,7 @@ def shown_sizes(display: Display, count: int) -> list[int]:
 
 def curtain_x(grid: Grid, region: Region, display: Display) -> float:
     """The cell edge nearest to where the curtain was dragged, in level-0 pixels."""
-    left, _, right, _ = region.bounds
+    grid, (left, _, right, _) = grid.painted, region.bounds
     cells = (left + display.curtain * (right - left) - grid.margin_px[0]) / grid.stride_px[0]
     return round(cells) * grid.stride_px[0] + grid.margin_px[0]
 
@@ -86,11 +89,13 @@ def readout(scene: Scene, analysis: Analysis, display: Display, x: float, y: flo
     cell, rows = grid.cell_at(x, y), {}
     if not (0 <= cell[0] < grid.rows and 0 <= cell[1] < grid.columns):
         return []
+    painted = grid.painted.cell_at(x, y)
     if result and (index := result.index_of(cell)) is not None:
+        index = (index * grid.split + painted[0] % grid.split) * grid.split + painted[1] % grid.split
         maps = {analysis.baseline: result.before.probabilities, **scene.readings}
         rows = {name: values[index] for name, values in maps.items() if values[index].any()}
-    elif class_map and class_map.labels[cell] >= 0:
-        rows["This patch"] = class_map.probabilities[cell]
+    elif class_map and class_map.labels[painted] >= 0:
+        rows["This patch" if grid.split == 1 else "Here"] = class_map.probabilities[painted]
     lines, classes = [], analysis.model.classes
     for name, values in rows.items():
         shown = [label for label in np.argsort(-values)[:3] if values[label] >= 0.01]
@@ -118,7 +123,7 @@ def _behind_curtain(
     analysis: Analysis, display: Display, result: RegionResult, left: np.ndarray, right: np.ndarray
 ) -> Pane:
     def colours() -> np.ndarray:
-        x = analysis.grid.centres(result.before.patches.cells)[:, :1]
+        x = analysis.grid.painted.centres(result.before.patches.painted_cells)[:, :1]
         return _colours(display, np.where(x > curtain_x(analysis.grid, result.region, display), right, left))
 
     return Pane(region_colours=colours)
@@ -128,7 +133,7 @@ def _adapted_scene(analysis: Analysis, display: Display, result: RegionResult) -
     assert result.attempt is not None
     comparison, baseline, attempt = display.comparison, analysis.baseline, result.attempt
     before, after = result.before.probabilities, attempt.after.probabilities
-    colour_map = attempt.colour if display.recoloured and comparison is not Comparison.CURTAIN else None
+    colour_map = attempt.colour if display.recoloured else None
     name = f"adapted ({attempt.report.method}{'; tissue recoloured' if colour_map else ''})"
     unadapted = Pane(baseline.lower(), partial(_colours, display, before))
     adapted = Pane("adapted", partial(_colours, display, after), colour_map)
@@ -140,9 +145,12 @@ def _adapted_scene(analysis: Analysis, display: Display, result: RegionResult) -
     caption, panes = {
         Comparison.ADAPTED: (f"In the region: {name}", [adapted]),
         Comparison.UNADAPTED: (baseline, [unadapted]),
-        Comparison.CURTAIN: (both, [_behind_curtain(analysis, display, result, before, after)]),
+        Comparison.CURTAIN: (
+            both,
+            [replace(_behind_curtain(analysis, display, result, before, after), colour_map=colour_map)],
+        ),
         Comparison.SIDE_BY_SIDE: (both, [unadapted, adapted]),
-        Comparison.CHANGED: (f"Changed patches only, {name}", [Pane("", changed, colour_map)]),
+        Comparison.CHANGED: (f"Changed {result.before.unit} only, {name}", [Pane("", changed, colour_map)]),
     }[comparison]
     around = None if comparison is Comparison.CHANGED else _class_map(analysis, display)
     return Scene(caption, around, panes, comparison is Comparison.CURTAIN, comparison, readings={"Adapted": after})
@@ -164,7 +172,7 @@ def _sizes_scene(analysis: Analysis, display: Display, result: RegionResult, swe
     sizes = shown_sizes(display, len(sweep.context_px))
     titles, maps = (
         [f"{sweep.context_px[size]} px" for size in sizes],
-        [sweep.probabilities[s] for s in sizes],
+        [sweep.probabilities[size].repeat(analysis.grid.split**2, 0) for size in sizes],
     )
     readings = dict(zip(titles, maps, strict=True))
     caption = f"{analysis.baseline}, with {f'{titles[0]} of' if len(sizes) == 1 else 'less'} context in the region"

@@ -91,21 +91,23 @@ def simulate_shift(workspace: Workspace, name: str, severity: float) -> None:
 def _simulated(job: Job, analysis: Analysis, result: RegionResult, name: str, severity: float) -> Simulation:
     from napari_ttt.inference.engine import load_pixels
     from napari_ttt.inference.patches import LoadedPatches
-    from napari_ttt.shift.likelihood import likelihood_of
+    from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
     from napari_ttt.shift.measure import compare
     from napari_ttt.shift.survey import classify_and_survey
     from napari_ttt.tasks.shifts import simulate
 
     model, runtime, patches = analysis.model, analysis.runtime, result.before.patches
-    shifted = LoadedPatches(simulate(load_pixels(patches, runtime.device, job.progress), name, severity))
+    shifted = LoadedPatches(simulate(load_pixels(patches, runtime.device, job.progress), name, severity), patches)
     probabilities, seen = classify_and_survey(shifted, model.network, runtime, job.progress)
     seen = replace(seen, independent=min(patches.independent_count, len(seen.kinds)))
     return Simulation(
         name,
         severity,
-        replace(result.before, probabilities=probabilities),
+        replace(result.before, probabilities=probabilities.reshape(-1, len(model.classes))),
         compare(seen, analysis.reference, model) if analysis.reference else None,
-        likelihood_of(shifted, analysis.density, runtime, job.progress) if analysis.density else None,
+        likelihood_of(as_seen_by(model, shifted), analysis.density, runtime, job.progress)
+        if analysis.density
+        else None,
         *_mosaic(shifted.pixels, patches.cells, analysis.stride),
     )
 

@@ -16,13 +16,8 @@ if TYPE_CHECKING:
 class _SlideMap:
     def __init__(self, patches: SlidePatches) -> None:
         self.patches = patches
-        self.shape = (patches.grid.rows, patches.grid.columns)
         self.is_reached = np.zeros(len(patches), bool)
         self.is_complete = False  # then what is not reached lies on damaged tiles
-
-    def _reach(self, indices: np.ndarray) -> tuple[np.ndarray, ...]:
-        self.is_reached[indices] = True
-        return tuple(self.patches.cells[indices].T)
 
 
 class ClassMap(_SlideMap):
@@ -30,8 +25,9 @@ class ClassMap(_SlideMap):
         from napari_ttt.shift.survey import Survey
 
         super().__init__(patches)
-        self.probabilities = np.zeros((*self.shape, class_count), np.float32)
-        self.labels = np.full(self.shape, -1, np.int16)  # -1 is glass, or not reached yet
+        shape = (patches.grid.painted.rows, patches.grid.painted.columns)
+        self.probabilities = np.zeros((*shape, class_count), np.float32)
+        self.labels = np.full(shape, -1, np.int16)  # -1 is glass, or not reached yet
         self.counts = np.zeros(class_count, int)
         self.survey = Survey(patches)
         self.stored: Prediction | None = None
@@ -49,22 +45,22 @@ class ClassMap(_SlideMap):
     def missing_count(self) -> int:
         if self.stored:
             return len(self.stored.missing_boxes)
-        return len(self.patches) - int(self.counts.sum()) if self.is_complete else 0
+        return len(self.patches) - int(self.is_reached.sum()) if self.is_complete else 0
 
     def as_prediction(self, classes: list[str]) -> Prediction:
         from napari_ttt.inference.prediction import Prediction
 
         reached = np.flatnonzero(self.is_reached)
-        values = self.probabilities[tuple(self.patches.cells[reached].T)]
+        values = self.probabilities[tuple(self.patches.subset(reached).painted_cells.T)]
         made = Prediction.of_intact(self.patches, classes, reached, values)
         return self.stored or replace(made, provenance={"class_map_precision": self.precision})
 
     def add(self, indices: np.ndarray, outputs: Outputs) -> None:
-        self._paint(indices, outputs.probabilities)
+        self._paint(indices, outputs.by_cell.reshape(-1, len(self.counts)))
         self.survey.add(indices, outputs)
 
     def _paint(self, indices: np.ndarray, probabilities: np.ndarray) -> None:
-        cells = self._reach(indices)
+        self.is_reached[indices], cells = True, tuple(self.patches.subset(indices).painted_cells.T)
         self.probabilities[cells] = probabilities
         self.labels[cells] = labels = probabilities.argmax(1)
         self.counts += np.bincount(labels, minlength=len(self.counts))
@@ -73,7 +69,7 @@ class ClassMap(_SlideMap):
 class ValueMap(_SlideMap):
     def __init__(self, patches: SlidePatches) -> None:
         super().__init__(patches)
-        self.values = np.full(self.shape, np.nan, np.float32)
+        self.values = np.full((patches.grid.rows, patches.grid.columns), np.nan, np.float32)
 
     @classmethod
     def of(cls, patches: SlidePatches, values: np.ndarray) -> ValueMap:
@@ -87,4 +83,4 @@ class ValueMap(_SlideMap):
         return self.values[tuple(self.patches.cells.T)]
 
     def add(self, indices: np.ndarray, values: np.ndarray) -> None:
-        self.values[self._reach(indices)] = values
+        self.is_reached[indices], self.values[tuple(self.patches.cells[indices].T)] = True, values

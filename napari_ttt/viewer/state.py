@@ -118,7 +118,7 @@ class Analysis:
 
     @property
     def cell_mm2(self) -> float:
-        return self.grid.cell_mm2(self.slide.require_mpp_xy())
+        return self.grid.painted.cell_mm2(self.slide.require_mpp_xy())
 
     def take_over(self, old: Analysis) -> None:
         """Keep the regions and marks of an analysis that this one replaces. A region is not reopened twice."""
@@ -176,7 +176,7 @@ class Labelling:
 
     annotations: Annotations
     _mappings: dict[tuple[str, ...], dict[str, str | None]] = field(default_factory=dict)  # by a model's classes
-    _truths: dict[RegionResult, np.ndarray] = field(default_factory=dict)
+    _truths: dict[tuple[RegionResult, bool], np.ndarray] = field(default_factory=dict)
 
     def mapping_for(self, classes: Sequence[str]) -> dict[str, str | None]:
         return self._mappings.get(tuple(classes), {})
@@ -185,11 +185,11 @@ class Labelling:
         self._mappings[tuple(classes)] = mapping
         self._truths.clear()
 
-    def truth_of(self, result: RegionResult) -> np.ndarray:
-        if result not in self._truths:
-            classes = result.before.classes
-            self._truths[result] = self.annotations.labels(result.before.boxes, classes, self.mapping_for(classes))
-        return self._truths[result]
+    def truth_of(self, result: RegionResult, by_patch: bool) -> np.ndarray:
+        if (key := (result, by_patch)) not in self._truths:
+            classes, boxes = result.before.classes, (result.before.patches if by_patch else result.before).boxes
+            self._truths[key] = self.annotations.labels(boxes, classes, self.mapping_for(classes))
+        return self._truths[key]
 
 
 @dataclass
@@ -222,8 +222,8 @@ class State:
     def labelling(self) -> Labelling | None:
         return self.labellings.get(self.slide.reader) if self.slide else None
 
-    def truth_of(self, result: RegionResult) -> np.ndarray | None:
-        return self.labelling.truth_of(result) if self.labelling else None
+    def truth_of(self, result: RegionResult, *, by_patch: bool = False) -> np.ndarray | None:
+        return self.labelling.truth_of(result, by_patch) if self.labelling else None
 
     def name_of(self, slide: Slide) -> str:
         """With whatever tells it from the other open slides."""

@@ -198,7 +198,7 @@ class Workspace(QObject):
     def visit(self, index: int) -> None:
         """Bring one of the selected region's patches to the middle of the view."""
         if self.state.analysis and (result := self.state.result):
-            x, y, width, height = result.before.boxes[index]
+            x, y, width, height = result.before.patches.boxes[index]
             self.region_recalled.emit(Region.box(x - width / 2, y - height / 2, 2 * width, 2 * height))
             self._focus(self.state.analysis, result, index)
 
@@ -336,6 +336,6 @@ class Workspace(QObject):
 def _default_stride(slide: Slide, model: Model) -> int:
     """The samples are only ten patches wide, so their patches overlap to give the map some detail."""
     config = model.config
-    if slide.path in SAMPLE_SLIDES.values():
+    if slide.path in SAMPLE_SLIDES.values() and not config.is_segmenter:
         return min(config.labelled_pixels, config.patch_size_pixels // 3)
     return config.labelled_pixels

@@ -87,9 +87,11 @@ def test_the_normalised_tissue_shows_only_with_the_adapted_map(clicked):
     clicked.choose(adapt.methods, "macenko")
     clicked.wait()
     adapt.findings.recoloured.click()
-    expected = clicked.state.result.attempt.colour.recolour(clicked.state.slide.read(0, 0, 64, 64))
-    assert np.abs(expected.astype(int) - layers["small"].data[:64, :64]).mean() > 5
-    np.testing.assert_allclose(layers["recoloured"].data[:64, :64], expected, atol=1)
+    x, y, *_ = map(int, clicked.state.result.region.bounds)
+    inside, plain = np.s_[y + 1 : y + 65, x + 1 : x + 65], layers["small"].data
+    expected = clicked.state.result.attempt.colour.recolour(plain[inside])
+    assert np.abs(expected.astype(int) - plain[inside]).mean() > 5
+    np.testing.assert_allclose(layers["recoloured"].data[inside], expected, atol=1)
     assert "tissue recoloured" in clicked.viewer.canvas.overlays.text.text
     clicked.press(adapt.comparisons[Comparison.SIDE_BY_SIDE])
     assert (layers["recoloured"].visible, layers["recoloured 2"].visible) == (False, True)

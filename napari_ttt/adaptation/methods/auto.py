@@ -69,12 +69,12 @@ class Auto(PooledMethod):
 
 def _corrected(target: Target, profile: Profile, pixels: Tensor, mix: np.ndarray, ratio: float) -> Network:
     network = target.copy_network()
-    network.colour = ColourMap().to(pixels.device)
+    network.colour = colour = ColourMap().to(pixels.device)
     gains = stain_gains(mean_densities(pixels).mean(0), mix @ profile.densities)
-    network.colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
+    colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
     if network.batch_norms():
         network.spare_blank_patches()  # statistics taken from tissue say little about fat and glass
-        levels = np.concatenate([blank_levels(network.colour(batch)) for batch in pixels.split(16)])
+        levels = np.concatenate([blank_levels(colour(batch)) for batch in pixels.split(16)])
         strength = min(_MAX_STRENGTH, 1 - ratio**-2)  # the share of the squared distance that chance does not explain
         for _ in range(_ROUNDS[verdict_for(ratio)]):
             mix = kind_mix(_classify(Engine(network, target.runtime), pixels, target).probabilities, levels)

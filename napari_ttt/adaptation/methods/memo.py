@@ -6,6 +6,7 @@ from pydantic import Field
 
 from napari_ttt.adaptation.descent import StepSize
 from napari_ttt.adaptation.method import Method, Outcome, Target
+from napari_ttt.errors import Error
 from napari_ttt.models.config import MAX_VIEWS, PatchStep
 
 
@@ -17,6 +18,10 @@ class Memo(Method):
     step_size: StepSize = 2.5e-4
 
     def run(self, target: Target) -> Outcome:
+        if target.model.config.is_segmenter:
+            raise Error(
+                "memo asks rotated and cropped views for one class, which a segmenter's lack: use tent or auto."
+            )
         network = target.copy_network()
         network.patch_step = PatchStep(views=self.views, step_size=self.step_size, seed=target.seed)
         return Outcome(network, f"Each patch gets its own step on {self.views} views, from the same weights.")

@@ -24,7 +24,12 @@ class Tent(PooledMethod):
         norms = torch.nn.ModuleList(network.batch_norms().values()).train().requires_grad_()
         optimiser = torch.optim.Adam(norms.parameters(), self.step_size)
         losses = descend(
-            target, pool, lambda batch, _: mean_entropy(network(batch)), optimiser, self.steps, self.batch_size
+            target,
+            pool,
+            lambda batch, _: mean_entropy(network.labelled_logits(batch)),
+            optimiser,
+            self.steps,
+            self.batch_size,
         )
         # Fixed statistics, so that a patch's class does not depend on which others share its batch.
         take_statistics(target, network.eval(), pool)

@@ -1,6 +1,6 @@
 """A slide's annotations."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -64,19 +64,48 @@ class Annotations:
 
         `mapping` gives a model's class, or None, for names that match none. The name "*" is what no shape covers.
         """
+        geometries, of_shape, elsewhere = self._ranked(classes, mapping)
+        shapes, patches = shapely.STRtree(shapely.points(boxes[:, :2] + boxes[:, 2:] / 2)).query(
+            geometries, "intersects"
+        )
+        order, labels = np.argsort(shapes), np.full(len(boxes), elsewhere)
+        labels[patches[order]] = of_shape[shapes[order]]
+        return labels
+
+    def painter(
+        self, classes: Sequence[str], mapping: Mapping[str, str | None]
+    ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+        """The same rule for every point of a lattice: from rising x and y, to (y, x) classes."""
+        geometries, of_shape, elsewhere = self._ranked(classes, mapping)
+        tree = shapely.STRtree(geometries)
+
+        def paint(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+            labels, window = np.full((len(y), len(x)), elsewhere), shapely.box(x[0] - 1, y[0] - 1, x[-1] + 1, y[-1] + 1)
+            for shape in np.sort(tree.query(window)):
+                # The piece is this thread's own, and a prepared shape is not safe to share.
+                if not (piece := shapely.intersection(geometries[shape], window)).is_empty:
+                    shapely.prepare(piece)
+                    left, top, right, bottom = piece.bounds
+                    rows, columns = slice(*np.searchsorted(y, (top, bottom))), slice(*np.searchsorted(x, (left, right)))
+                    labels[rows, columns][shapely.intersects_xy(piece, x[None, columns], y[rows, None])] = of_shape[
+                        shape
+                    ]
+            return labels
+
+        return paint
+
+    def _ranked(
+        self, classes: Sequence[str], mapping: Mapping[str, str | None] | None
+    ) -> tuple[np.ndarray, np.ndarray, int]:
+        """The shapes with their classes, of which the last over a point wins; and the class of what none covers."""
         chosen = {name_key(name): -1 if to is None else find_class(to, classes) for name, to in (mapping or {}).items()}
         for to in (to for to in (mapping or {}).values() if to is not None and find_class(to, classes) < 0):
             raise Error(f"The model has no class {to!r}: choose from {', '.join(classes)}.")
         by_key = {name_key(name): chosen.get(name_key(name), find_class(name, classes)) for name in self.names}
         of_shape = np.array([by_key[name_key(shape.name)] for shape in self.shapes], int)
         geometries = np.array([shape.geometry for shape in self.shapes], object)
-        points = shapely.points(boxes[:, :2] + boxes[:, 2:] / 2)
-        shapes, patches = shapely.STRtree(points).query(geometries, "intersects")
-        # The last to be written wins: an outline with no class, then the labelled ones from the largest down.
-        order = np.lexsort((-shapely.area(geometries)[shapes], of_shape[shapes] >= 0))
-        labels = np.full(len(boxes), chosen.get(EVERYTHING_ELSE, -1))
-        labels[patches[order]] = of_shape[shapes[order]]
-        return labels
+        order = np.lexsort((-shapely.area(geometries), of_shape >= 0))  # outlines with no class, then the largest
+        return geometries[order], of_shape[order], chosen.get(EVERYTHING_ELSE, -1)
 
 
 def area_of(shell: Sequence, holes: Sequence[Sequence] = ()) -> shapely.Geometry | None:

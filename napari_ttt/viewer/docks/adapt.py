@@ -75,7 +75,9 @@ class AdaptDock(Dock):
         self.score.setVisible(truth is not None)
         if result and truth is not None:
             self.score.setText(
-                describe_accuracy(truth, *(each.labels for each in (result.before, result.after) if each))
+                describe_accuracy(
+                    truth, *(each.labels for each in (result.before, result.after) if each), unit=result.before.unit
+                )
             )
         in_effect = self.scene.comparison if self.scene else None
         self._group.setExclusive(in_effect is not None)
@@ -107,6 +109,8 @@ class AdaptDock(Dock):
             self.form, self._form_method = settings_form(method, self.state.method_settings), method.name
             self.form.changed.connect(self._read_form)
             self.column.insertWidget(self._form_position, self.form.native)
+            if any(field.annotation is Path for field in method.model_fields.values()):  # it cannot run without
+                self.unfold.setChecked(True)
         self.form.native.setVisible(self.unfold.isChecked())
 
     def _read_form(self) -> None:

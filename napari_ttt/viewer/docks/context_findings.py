@@ -147,7 +147,7 @@ class ContextFindings(QTabWidget):
         from napari_ttt.evaluation.context_charts import context_charts
 
         counted = [each.stability for each in sweepings if each.stability]
-        truth = self._state.truth_of(result)
+        truth = self._state.truth_of(result, by_patch=True)
         if self._is_new("charts", (*counted, None if truth is None else truth.tobytes())):
             self._drawn.pop("chart", None)
             sweeps = sweepings[0].sweep.beside(sweepings[1].sweep if len(counted) > 1 else None) if counted else {}

@@ -64,7 +64,11 @@ class Findings(QTabWidget):
 
             self._tabulated = result.attempt
             changes = count_changes(result.before, result.attempt.after)
-            self.changes.fill(["From", "To", "Patches"], [[old, new, f"{count:,}"] for old, new, count in changes], 2)
+            self.changes.fill(
+                ["From", "To", result.before.unit.capitalize()],
+                [[old, new, f"{count:,}"] for old, new, count in changes],
+                2,
+            )
 
     def _list_attempts(self, analysis: Analysis, result: RegionResult) -> None:
         from napari_ttt.adaptation.methods import METHODS
@@ -113,7 +117,8 @@ def _gain_sentence(analysis: Analysis, result: RegionResult, attempt: Attempt) -
     if gain:
         return f"{marked} of {len(attempt.changed):,} marked. Points gained: {_points(gain)}"
     if len(attempt.changed) == 0:
-        return "No patch changed, so the accuracy is the same."
+        is_whole = result.before.unit == "patches"
+        return "No patch changed, so the accuracy is the same." if is_whole else "No patch's main class changed."
     return "Did it help? Click a patch, press its true class's number."
 
 

@@ -64,7 +64,11 @@ class Gallery(Thumbnails):
             menu.popup(event.globalPos())
 
     def _fill(self, analysis: Analysis, result: RegionResult, attempt: Attempt) -> None:
-        classes, before, after = result.before.classes, result.before.labels, attempt.after.labels
+        classes, before, after = (
+            result.before.classes,
+            result.before.by_patch.argmax(1),
+            attempt.after.by_patch.argmax(1),
+        )
         colours, half = class_colours(len(classes)), THUMBNAIL_PX // 2
         config = analysis.model.config
         pictures = with_centre_outlined(attempt.thumbnails, config.labelled_pixels / config.patch_size_pixels)
@@ -108,6 +112,6 @@ def _outcomes(analysis: Analysis, result: RegionResult, attempt: Attempt) -> dic
     outcomes = {}
     for index in attempt.changed[: len(attempt.thumbnails)].tolist():
         if (truth := analysis.marks.get(result.cell_of(index))) is not None:
-            before, after = (each.probabilities[index].argmax() for each in (result.before, attempt.after))
+            before, after = (each.by_patch[index].argmax() for each in (result.before, attempt.after))
             outcomes[index] = int(after == truth) - int(before == truth)
     return outcomes

@@ -1,8 +1,9 @@
 """A magicgui form for a method's settings."""
 
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from magicgui.widgets import ComboBox, Container, LineEdit, SpinBox, Widget
+from magicgui.widgets import ComboBox, Container, FileEdit, LineEdit, SpinBox, Widget
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
 
@@ -18,6 +19,8 @@ def _widget(name: str, field: FieldInfo, value: Any) -> Widget:
     common: dict[str, Any] = {"name": name, "tooltip": field.description}
     if get_origin(field.annotation) is Literal:
         return ComboBox(value=value, choices=get_args(field.annotation), **common)
+    if field.annotation is Path:
+        return FileEdit(value=value, mode="d", **common)
     if field.annotation is int:
         limits = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)}
         return SpinBox(value=value, min=limits["ge"], max=limits["le"], **common)

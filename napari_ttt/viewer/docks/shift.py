@@ -1,13 +1,14 @@
 """The Shift dock: how far the region is from the model's training data, or from other tissue."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QSlider, QSpinBox
 
-from napari_ttt.evaluation.shift_charts import SHIFT_CHARTS, Evidence, Variant
+from napari_ttt.evaluation.shift_charts import SHIFT_CHARTS, Evidence, Variant, before_and_after
 from napari_ttt.viewer import shift_actions
 from napari_ttt.viewer.docks.base import Dock, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.plot import Plot
@@ -84,6 +85,7 @@ class ShiftDock(Dock):
             self.rank.value(),
             result.likelihood,
             result.attempt,
+            result.attempt and result.attempt.likelihood,
             simulation,
             *result.errors,
         )
@@ -95,14 +97,23 @@ class ShiftDock(Dock):
             changed = int((simulation.prediction.labels != result.before.labels).sum())
             self.headline.setText(f"SIMULATED. {simulated.summary}")
             self.detail.setText(
-                f"{changed:,} of {len(result.before.patches):,} patches change class. Real: {shift.summary}"
+                f"{changed:,} of {len(result.before.labels):,} {result.before.unit} change class. Real: {shift.summary}"
             )
             variant = Variant("Simulated", simulated.seen, simulated.ratio, simulation.likelihood)
         else:
             self.headline.setText(shift.summary)
             self.detail.setText(shift.explanation)
-            if result.attempt and result.attempt.seen:
-                variant = Variant("Adapted", result.attempt.seen)
+            if (attempt := result.attempt) and attempt.seen:
+                # Against today's reference, which may have changed since.
+                recoloured = (
+                    attempt.likelihood
+                    and result.likelihood
+                    and replace(result.likelihood, values=attempt.likelihood.values)
+                )
+                variant = Variant("Adapted", attempt.seen, likelihood=recoloured)
+                self.detail.setText(
+                    f"{shift.explanation} {before_and_after(Evidence(shift, result.likelihood, variant))}"
+                )
         chart = SHIFT_CHARTS[plot_name](Evidence(shift, result.likelihood, variant, self.rank.value()))
         self.plot.show_chart(chart)
         self.reading.setText(chart.note or self._why_no_likelihood())

@@ -1,0 +1,108 @@
+"""Images with masks, which are decoded when they are read and kept for a while."""
+
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import cachetools
+import numpy as np
+from PIL import Image
+
+from napari_ttt.errors import Error
+from napari_ttt.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES
+from napari_ttt.slides.readers.array import MAX_PICTURE_PIXELS
+
+MAX_MASK_VALUES = 64
+_SUFFIXES = (*PICTURE_SUFFIXES, *TIFF_SUFFIXES, ".bmp")
+_CACHE_BYTES = 768 * 2**20
+
+
+class Picture:
+    """An image file as an RGB array."""
+
+    ndim, dtype = 3, np.dtype(np.uint8)
+
+    def __init__(self, path: Path) -> None:
+        with _opened(path) as image:
+            self.path, self.shape = path, (image.height, image.width, 3)
+
+    def __getitem__(self, key: Any) -> np.ndarray:
+        return _decoded(self.path, is_mask=False)[key]
+
+
+def mask_values(path: Path) -> np.ndarray:
+    """(height, width): palette indices, grey levels, or colours as 0xRRGGBB."""
+    return _decoded(path, is_mask=True)
+
+
+def distinct_values(path: Path) -> set[int]:
+    if len(values := np.unique(mask_values(path))) > MAX_MASK_VALUES:
+        raise Error(f"{path} has {len(values):,} values: save it as a PNG with one value a class, and no smoothing.")
+    return set(values.tolist())
+
+
+def pair_with_masks(sources: Sequence[Path], masks: Path | None) -> dict[Path, Path]:
+    """An image's mask has its name in the masks' folder, or its name and a suffix, as in a.jpg and a_tumour.png."""
+    pairs = {}
+    for source in sources:
+        if not source.exists():
+            raise Error(f"{source} does not exist: check the path.")
+        folder = _subfolder(source, "images") or source if source.is_dir() else source.parent
+        mask_folder = masks or _subfolder(source if source.is_dir() and folder != source else folder.parent, "masks")
+        images = _pictures_in(folder)
+        is_apart = mask_folder is not None and mask_folder.resolve() != folder.resolve()
+        candidates = _pictures_in(mask_folder) if mask_folder and is_apart else images
+        by_owner: dict[str, list[Path]] = {}
+        stems = {path.stem.casefold() for path in images}
+        for path in candidates:
+            stem = path.stem.casefold()
+            by_owner.setdefault(stem if is_apart and stem in stems else stem.rpartition("_")[0], []).append(path)
+        owned = {path for stem in stems for path in by_owner.get(stem, [])}
+        for image in (path for path in images if path not in owned) if source.is_dir() else [source]:
+            if len(found := by_owner.get(image.stem.casefold(), [])) != 1:
+                raise Error(
+                    f"{image.name} has {len(found) or 'no'} masks: give it one, as {image.stem}_mask.png beside it "
+                    f"or as {image.stem}.png in a folder given by --masks."
+                )
+            pairs[image] = found[0]
+    if not pairs:
+        raise Error(f"There are no images in {sources[0]}: give a folder of images with their masks.")
+    return pairs
+
+
+def _subfolder(folder: Path, name: str) -> Path | None:
+    return next((each for each in folder.iterdir() if each.name.lower() == name and each.is_dir()), None)
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    if not folder.is_dir():
+        raise Error(f"{folder} is not a folder: check the path.")
+    return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES)
+
+
+def _opened(path: Path) -> Image.Image:
+    try:
+        image = Image.open(path)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise Error(f"{path} cannot be read as an image ({error}): replace or remove it.") from error
+    if image.width * image.height > MAX_PICTURE_PIXELS:
+        image.close()
+        raise Error(f"{path.name} has over {MAX_PICTURE_PIXELS:,} pixels: give it as a slide with annotations.")
+    return image
+
+
+@cachetools.cached(
+    cachetools.LRUCache(_CACHE_BYTES, lambda pixels: pixels.nbytes),
+    key=lambda path, is_mask: (path, path.stat().st_mtime_ns, is_mask),
+    lock=threading.Lock(),
+)
+def _decoded(path: Path, is_mask: bool) -> np.ndarray:
+    with _opened(path) as image:
+        try:
+            pixels = np.asarray(image if is_mask and len(image.getbands()) == 1 else image.convert("RGB"))
+        except (OSError, ValueError, SyntaxError) as error:
+            raise Error(f"{path} is damaged ({error}): replace or remove it.") from error
+    if is_mask and pixels.ndim == 3:
+        return pixels @ np.array([2**16, 2**8, 1], np.int32)
+    return pixels.astype(np.uint8) if pixels.dtype == bool else pixels

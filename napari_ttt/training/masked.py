@@ -1,0 +1,125 @@
+"""Patches with a class for each pixel, from images with masks or slides with annotations."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.labelled import LabelledPatches, slide_key
+from napari_ttt.inference.patches import JoinedPatches, Patches, PatchShape, SlidePatches, select_patches
+from napari_ttt.names import find_class, name_key
+from napari_ttt.slides.masks import MAX_MASK_VALUES, Picture, distinct_values, mask_values
+from napari_ttt.slides.readers.array import ArrayReader
+from napari_ttt.slides.slide import Slide
+
+UNLABELLED = 255
+LEFT_OUT = "-"
+_REGION_PATCHES = 2  # across a block that stays whole in a split
+_COUNTED_PX = 16
+_PRESENT_SHARE = 0.05
+# From level-0 x and y coordinates to the (y, x) classes there, with −1 for none.
+Lookup = Callable[[np.ndarray, np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Masks(Patches):
+    """Reads (n, 1, side, side) classes."""
+
+    places: SlidePatches
+    lookup: Lookup
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        steps = (np.arange(self.places.side_px) + 0.5) / self.places.side_px
+        boxes = self.places.grid.boxes(self.places.cells[indices])
+        masks = np.stack([self.lookup(x + width * steps, y + height * steps) for x, y, width, height in boxes])
+        return torch.from_numpy(np.where(masks < 0, UNLABELLED, masks).astype(np.uint8))[:, None].to(device)
+
+    def subset(self, indices: np.ndarray) -> "Masks":
+        return replace(self, places=self.places.subset(indices))
+
+
+def read_masked(
+    pairs: Mapping[Path, Path],
+    mpp: float,
+    shape: PatchShape,
+    stride: int | None,
+    names: Sequence[str] | None,
+    known: Sequence[str] | None = None,
+) -> LabelledPatches:
+    """`names` are those of the masks' values, from the lowest up. A name may repeat, or be LEFT_OUT.
+
+    They must be among the `known` classes of a model, where those are given.
+    """
+    values = sorted(set().union(*map(distinct_values, pairs.values())))
+    if len(values) > MAX_MASK_VALUES:
+        raise Error(f"The masks have {len(values):,} different values: give each class the same one in every mask.")
+    if names is None:
+        suffix, *others = {mask.stem[len(image.stem) + 1 :].lower() for image, mask in pairs.items()}
+        is_named = len(values) == 2 and not others and suffix not in ("", "mask", "label", "labels", "gt", "seg")
+        names = ["other", suffix] if is_named else [f"value {value}" for value in values]
+    if len(names) != len(values):
+        listed = ", ".join(map(str, values))
+        raise Error(f"The masks have the values {listed}, and {len(names)} classes are named: name each in --classes.")
+    classes = tuple(known or {name_key(name): name for name in names if name != LEFT_OUT}.values())
+    for name in (name for name in names if name != LEFT_OUT and find_class(name, classes) < 0):
+        raise Error(f"The masks' {name!r} is not one of {', '.join(classes)}: name their values in --classes.")
+    labels = np.array([find_class(name, classes) for name in names])
+
+    def lookup(mask: Path, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        return labels[np.searchsorted(values, mask_values(mask)[np.ix_(y.astype(int), x.astype(int))])]
+
+    parts = []
+    for image, mask in pairs.items():
+        if (picture := Picture(image)).shape != Picture(mask).shape:
+            raise Error(f"{mask.name} is not the size of {image.name}: export the two at one size.")
+        try:
+            patches = select_patches(Slide(image, ArrayReader([picture]), mpp), shape, None, stride, tissue_only=False)
+        except Error as error:
+            raise Error(f"{image.name}: {error} A smaller --patch-px may fit.") from error
+        parts.append(Masks(patches, partial(lookup, mask)))
+    return from_masks(parts, classes)
+
+
+def from_masks(parts: Sequence[Masks], classes: tuple[str, ...]) -> LabelledPatches:
+    """A patch's label is the rarest class of which it shows much, so that batches hold small objects too."""
+    shares = np.concatenate(
+        [
+            class_shares(replace(each, places=replace(each.places, side_px=_COUNTED_PX)), len(classes))[:, 0]
+            for each in parts
+        ]
+    )
+    is_present = shares >= np.minimum(_PRESENT_SHARE, shares.max(0).clip(min=1e-9) / 2)
+    labels = np.where(is_present, shares.sum(0), np.inf).argmin(1)
+    slides = np.concatenate([np.full(len(each), slide_key(each.places.slide.path.stem)) for each in parts])
+    blocks = (each.places.boxes[:, :2] // (_REGION_PATCHES * each.places.grid.patch_px) for each in parts)
+    regions, unknown = (np.concatenate(list(blocks)) @ (1, 10**6)).astype(str), np.full(len(labels), "")
+    patches, side = JoinedPatches.of([each.places for each in parts]), parts[0].places.side_px
+    data = LabelledPatches(patches, side, classes, labels, slides, regions, unknown, unknown, JoinedPatches.of(parts))
+    return data.subset(is_present.any(1))
+
+
+def by_main_class(data: LabelledPatches, shape: PatchShape) -> LabelledPatches:
+    """Labelled by what covers most of each patch's middle, and without those where nothing does."""
+    assert data.masks is not None
+    start = (shape.patch_size_pixels - shape.labelled_pixels) // 2
+    shares = class_shares(data.masks, len(data.classes), slice(start, start + shape.labelled_pixels))[:, 0]
+    return replace(data, labels=shares.argmax(1)).subset(shares.any(1))
+
+
+def class_shares(masks: Patches, class_count: int, middle: slice = slice(None), cells: int = 1) -> np.ndarray:
+    """(n, cells², classes): how much of each cell of the middle each class covers."""
+    shares = []
+    for indices in np.array_split(np.arange(len(masks)), -(-len(masks) // 16)):
+        is_class = masks.read(indices, torch.device("cpu"))[..., middle, middle] == torch.arange(class_count).view(
+            -1, 1, 1
+        )
+        shares.append(torch.nn.functional.adaptive_avg_pool2d(is_class.float(), cells).flatten(2).transpose(1, 2))
+    return torch.cat(shares).numpy()

@@ -1,0 +1,38 @@
+"""How well a segmenter's map overlaps its masks, counted in pixels."""
+
+import numpy as np
+
+from napari_ttt.inference.engine import engine_for
+from napari_ttt.inference.patches import Layout, Patches
+from napari_ttt.inference.reading import map_chunks, require_intact
+from napari_ttt.inference.runtime import Runtime
+from napari_ttt.models.model import Model
+from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.training.masked import class_shares
+
+_CELL_PX = 4
+
+
+def confusions(
+    model: Model, patches: Patches, masks: Patches, runtime: Runtime, progress: Progress = silent
+) -> np.ndarray:
+    """(n, true class, predicted class): shares of each patch's middle. A patch on a damaged tile has none."""
+    config, count = model.config, len(model.classes)
+    start, engine = (config.patch_size_pixels - config.labelled_pixels) // 2, engine_for(model.network, runtime)
+    layout = Layout(config.labelled_pixels, max(1, config.labelled_pixels // _CELL_PX))
+    found, done = np.zeros((len(patches), count, count)), 0
+    chunks = patches.chunks(engine.chunk_size_for(patches))
+    for indices, outputs in map_chunks(
+        lambda pixels: engine.run(pixels, layout=layout), patches, chunks, runtime.device
+    ):
+        truth = class_shares(masks.subset(indices), count, slice(start, start + layout.middle_px), layout.cells)
+        found[indices] = truth.swapaxes(1, 2) @ np.eye(count)[outputs.by_cell.argmax(2)] / layout.cells**2
+        progress(Step("Scoring", done := done + len(indices), len(patches)))
+    require_intact(done)
+    return found
+
+
+def f1_scores(confusion: np.ndarray) -> np.ndarray:
+    """Of each class, from (..., true, predicted). NaN where a class is neither there nor found."""
+    with np.errstate(invalid="ignore"):
+        return 2 * confusion.diagonal(0, -2, -1) / (confusion.sum(-1) + confusion.sum(-2))

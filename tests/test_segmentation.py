@@ -1,0 +1,184 @@
+import csv
+import json
+import shutil
+
+import numpy as np
+import pytest
+import shapely
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from PIL import Image
+from support import feature, is_dark, normalise, write_slide
+
+import napari_ttt as ttt
+from napari_ttt.cli import main
+from napari_ttt.evaluation.scores import weighted_metrics
+from napari_ttt.inference.patches import grid_for
+from napari_ttt.results.records import runs_on
+from napari_ttt.results.reopening import read_results
+from napari_ttt.slides.annotations.shapes import Annotations, Shape
+from napari_ttt.slides.grid import Grid
+from napari_ttt.slides.masks import pair_with_masks
+from napari_ttt.tasks.augment import AUGMENTATIONS
+from napari_ttt.training.annotated import Cut
+from napari_ttt.training.masked import UNLABELLED, read_masked
+
+REGION = ttt.Region.box(600, 600, 192, 192)
+CPU = torch.device("cpu")
+
+
+def test_the_map_is_that_of_one_pass_over_the_whole_picture(nest, unet):
+    """So it has no seams, and each cell is in its place."""
+    found, network = ttt.predict(nest, unet, REGION, device="cpu"), unet.network
+    images = normalise(unet, torch.from_numpy(nest.read(480, 480, 448, 448)).permute(2, 0, 1))[None]
+    whole = network.classifier(network.encoder(images)[0].permute(1, 2, 0)).softmax(2).numpy()
+    expected = [whole[y - 480 :][:height, x - 480 :][:, :width].mean((0, 1)) for x, y, width, height in found.boxes]
+    assert len(found.boxes) == 16 * 16**2 and found.boxes[0, 2] == 3
+    assert np.abs(found.probabilities - expected).max() < 0.02 < found.probabilities[:, 0].std()
+    assert found.areas_mm2.sum() == pytest.approx((192 * 0.5 / 1000) ** 2)
+
+
+def test_it_learnt_its_masks_and_its_card_has_the_f1(nest, unet, unet_folder):
+    found, truth = ttt.predict(nest, unet, REGION), is_dark(nest.read(0, 0, 1000, 1000))
+    assert unet.classes == ["other", "dark"]
+    assert np.mean(truth[found.boxes[:, 1] + 1, found.boxes[:, 0] + 1] == found.labels) > 0.85
+    assert json.loads((unet_folder / "training.json").read_text())["scores"]["slides b"]["mean_f1"] > 0.75
+    assert "F1: dark" in (unet_folder / "README.md").read_text()
+
+
+@given(st.integers(33, 300), st.integers(0, 40), st.sampled_from([2, 8, 32]))
+def test_painted_cells_tile_their_patches_middles(stride, margin, most):
+    grid = Grid.covering(2000, 1500, stride + margin, stride).split_up_to(most)
+    cells = grid.painted_cells(np.array([[1, 2], [1, 3]]))
+    boxes = grid.painted.boxes(cells)
+    covered = shapely.union_all(shapely.box(*boxes[:, :2].T, *(boxes[:, :2] + boxes[:, 2:]).T))
+    assert covered.area == boxes[:, 2:].prod(1).sum() == 2 * stride**2
+    assert covered.bounds[:2] == (2 * stride + margin // 2, stride + margin // 2)
+    assert np.array_equal(grid.painted.cells_of(boxes), cells)
+
+
+def test_a_huge_slides_map_stays_small(unet):
+    huge = ttt.open_slide(np.broadcast_to(np.uint8(0), (40_000, 40_000, 3)), mpp=0.5)
+    painted = grid_for(huge, unet.config, None).painted
+    assert 40_000 / 48 < painted.rows and painted.rows * painted.columns <= 4_000_000
+
+
+@pytest.mark.parametrize("method", ["adabn", "tent", "reinhard"])
+def test_methods_shift_and_context_work_on_it(nest, unet, method, tmp_path):
+    adapted = ttt.adapt(nest, unet, REGION, method)
+    ttt.save_model(adapted, tmp_path / "saved")
+    before, after, again = (
+        ttt.predict(nest, each, REGION) for each in (unet, adapted, ttt.load_model(tmp_path / "saved"))
+    )
+    assert np.any(before.labels != after.labels) and np.array_equal(after.probabilities, again.probabilities)
+    assert ttt.measure_shift(nest, adapted, REGION).features.shape == (16, 64)
+    sweep = ttt.ablate_context(nest, adapted, ttt.Region.box(600, 600, 48, 48))
+    np.testing.assert_allclose(sweep.probabilities[0], after.by_patch[:1], atol=1e-4)
+
+
+def test_auto_repairs_a_pale_slide(nest, unet):
+    pixels = nest.read(300, 0, 700, 700)
+    pale = ttt.open_slide((255 * (pixels / 255) ** 0.6).astype(np.uint8), mpp=0.5)
+    expected = ttt.predict(ttt.open_slide(pixels, mpp=0.5), unet, tissue_only=False).labels
+    before, after = (ttt.predict(pale, each, tissue_only=False).labels for each in (unet, ttt.adapt(pale, unet)))
+    assert np.mean(after == expected) > np.mean(before == expected) + 0.05
+
+
+@pytest.mark.parametrize(("method", "message"), [("memo", "segmenter"), ("ttt-simclr", "needs a SimCLR head")])
+def test_a_method_that_cannot_apply_says_why(nest, unet, method, message):
+    with pytest.raises(ttt.Error, match=message):
+        ttt.adapt(nest, unet, REGION, method)
+
+
+def test_its_results_are_written_by_cell_and_reopen(nest, unet, unet_folder, tmp_path):
+    slide, place = ttt.open_slide(nest.path, 0.43), ["--region", "600", "600", "100", "100", "--mpp", "0.43"]
+    options = [str(nest.path), "--model", str(unet_folder), *place, "--out", str(tmp_path)]
+    assert main(["predict", *options, "--geojson"]) == main(["report", *options]) == 0
+    expected = ttt.predict(slide, unet, ttt.Region.box(600, 600, 100, 100))
+    (region,) = read_results(runs_on(slide, tmp_path), slide, unet).regions
+    assert np.array_equal(region.before.boxes, expected.boxes)
+    np.testing.assert_allclose(region.before.probabilities, expected.probabilities, atol=1e-5)
+    tiles = shapely.from_geojson((tmp_path / "hgsc-nest/predictions.geojson").read_text())
+    assert tiles.area * 0.43**2 / 1e6 == pytest.approx(expected.areas_mm2.sum())
+
+
+def test_evaluate_reports_f1(masked, unet_folder, tmp_path, capsys):
+    options = ["--methods", "adabn", "--sizes", "8", "--repeats", "2", "--slides", "b", "--out", str(tmp_path / "out")]
+    assert main(["evaluate", str(masked), "--model", str(unet_folder), *options]) == 0
+    with (tmp_path / "out/cells.csv").open() as file:
+        (balanced,) = (row for row in csv.DictReader(file) if row["mix"] == "balanced")
+    assert (
+        float(balanced["f1_before"]) > 0.7
+        and f"F1 on balanced regions {float(balanced['f1_before']):.2f}"[:-1] in capsys.readouterr().out
+    )
+
+
+def test_f1_is_the_formula_for_patches_and_for_areas():
+    labels, predicted = np.array([1, 1, 1, 0, 0]), np.array([1, 1, 0, 1, 0])
+    confusions = np.eye(2)[labels, :, None] * np.eye(2)[predicted, None]
+    for outputs in (np.eye(2)[predicted], confusions):
+        found = weighted_metrics(np.ones((1, 5)), labels, outputs, np.zeros(5, bool))
+        assert [found[name][0] for name in ("f1", "accuracy", "specificity")] == pytest.approx([4 / 6, 3 / 5, 1 / 2])
+
+
+@pytest.mark.parametrize("name", AUGMENTATIONS)
+def test_a_mask_moves_with_its_image(name):
+    mask = torch.zeros(6, 1, 48, 48)
+    mask[..., :20, 10:] = 7
+    moved = AUGMENTATIONS[name](torch.cat([(30 + 28 * mask).expand(6, 3, 48, 48), mask], 1), np.random.default_rng(0))
+    grey = moved[:, :3].mean(1)
+    is_bright = grey > (grey.amax((1, 2), True) + grey.amin((1, 2), True)) / 2
+    assert set(moved[:, 3].unique().tolist()) == {0, 7} and (is_bright == (moved[:, 3] == 7)).float().mean() > 0.97
+
+
+def test_annotations_paint_pixels_by_the_rule_for_patches():
+    ring = shapely.Point(50, 50).buffer(40).difference(shapely.Point(45, 50).buffer(11))
+    drawn = Annotations(
+        "", [Shape(shapely.box(60, 20, 80, 70), "b"), Shape(ring, "a"), Shape(shapely.box(0, 0, 30, 99), "?")], 0, 0
+    )
+    x, y, classes = np.arange(0.3, 100, 1.7), np.arange(0.6, 90, 2.3), (["a", "b", "c"], {"*": "c"})
+    points = np.stack([*np.meshgrid(x, y), *np.zeros((2, len(y), len(x)))], -1).reshape(-1, 4)
+    painted = drawn.painter(*classes)(x, y)
+    assert np.array_equal(painted.ravel(), drawn.labels(points, *classes)) and set(painted.flat) == {-1, 0, 1, 2}
+
+
+def test_annotated_slides_train_one(nest, tmp_path):
+    slide = write_slide(tmp_path / "a.tiff", nest.read(300, 300, 400, 400))
+    (tmp_path / "a.geojson").write_text(json.dumps(feature("nest", 100, 100, 150)))
+    small = ["--patch-px", "64", "--stages", "1", "--weights", "random", "--steps", "2", "--task", "simclr"]
+    drawn = ["--annotations", str(tmp_path / "a.geojson"), "--class-map", "*=rest"]
+    assert main(["train", str(slide), "--segment", "--mpp", "0.5", *small, *drawn, "--out", str(tmp_path / "m")]) == 0
+    model = ttt.load_model(tmp_path / "m")
+    assert model.classes == ["nest", "rest"] and ttt.adapt(nest, model, REGION, "ttt-simclr").report.losses
+
+
+def test_masks_as_people_save_them_give_the_same_classes(masked, tmp_path):
+    def read(source, names=None, masks=None):
+        data = read_masked(pair_with_masks([source], masks), 0.5, Cut(64, 64, 0.5), 64, names)
+        return data.masks.read(np.arange(len(data)), CPU).numpy()
+
+    expected = read(masked)
+    assert np.array_equal(expected[0, 0], np.asarray(Image.open(masked / "a_dark.png"))[:64, :64])
+    for folder in ("Images", "Masks"):
+        (tmp_path / folder).mkdir()
+    for name in "ab":
+        shutil.copy(masked / f"{name}.png", tmp_path / "Images")
+        is_set = np.asarray(Image.open(masked / f"{name}_dark.png"))
+        Image.fromarray(np.array([(0, 0, 90), (200, 0, 0)], np.uint8)[is_set * 1]).save(
+            tmp_path / f"Masks/{name.upper()}.TIF"
+        )
+    assert np.array_equal(read(tmp_path), expected) and np.array_equal(read(tmp_path / "Images"), expected)
+    assert set(np.unique(read(tmp_path, ["-", "dark"]))) == {0, UNLABELLED}
+    with pytest.raises(ttt.Error, match="values 90, 13107200, and 3 classes"):
+        read(tmp_path, list("xyz"))
+    for picture, message in (
+        (Image.open(masked / "a.png"), "one value a class"),
+        (Image.new("1", (9, 9)), "not the size"),
+    ):
+        picture.save(tmp_path / "Masks/A.TIF")
+        with pytest.raises(ttt.Error, match=message):
+            read(tmp_path)
+    (tmp_path / "Masks/A.TIF").unlink()
+    with pytest.raises(ttt.Error, match=r"a\.png has no masks"):
+        read(tmp_path)
