@@ -14,9 +14,10 @@ from markdown_table import table
 from scipy.stats import mannwhitneyu, wasserstein_distance
 
 from napari_ttt.evaluation.assembly import assemble
-from napari_ttt.inference.engine import engine_for, load_pixels
+from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.shift.dsm import wasserstein_per_filter
 from napari_ttt.shift.likelihood import likelihood_of

@@ -1,6 +1,7 @@
 name: napari-ttt
 display_name: napari-ttt
-categories: ["Visualization", "IO"]
+categories: ["Visualization", "IO", "Measurement", "Segmentation"]
+visibility: public
 contributions:
   commands:
     - id: napari-ttt.get_reader

@@ -23,9 +23,10 @@ from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS, auto
 from napari_ttt.cli import main
-from napari_ttt.inference.engine import engine_for, load_pixels
+from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.patches import FilePatches, LoadedPatches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import Profile

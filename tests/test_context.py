@@ -19,8 +19,9 @@ from napari_ttt.context.border import Borders
 from napari_ttt.context.stability import stability_of
 from napari_ttt.context.sweep import ContextSweep, companion
 from napari_ttt.evaluation.context import first_changes_by_kind, label_metrics
-from napari_ttt.inference.patches import LoadedPatches, SlidePatches
+from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
 
 REGION = ttt.Region.box(400, 900, 250, 125)

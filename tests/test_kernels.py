@@ -12,10 +12,11 @@ from torch.nn import functional
 
 import napari_ttt as ttt
 from napari_ttt.inference import kernels, map_engine
-from napari_ttt.inference.engine import Engine, engine_for, load_pixels
-from napari_ttt.inference.patches import select_patches
+from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.quantising import can_quantise, round_compensating
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.inference.workers import give_way, in_background, parallel_map
 
 FACTS = {"classes": ["a", "b"], "patch_px": 50, "mpp": 1, "mean": (0.5,) * 3, "std": (0.25,) * 3}

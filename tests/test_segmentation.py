@@ -14,7 +14,7 @@ from support import feature, is_dark, normalise, write_slide
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.evaluation.scores import weighted_metrics
-from napari_ttt.inference.patches import grid_for
+from napari_ttt.inference.slide_patches import grid_for
 from napari_ttt.results.records import runs_on
 from napari_ttt.results.reopening import read_results
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
@@ -61,7 +61,7 @@ def test_painted_cells_tile_their_patches_middles(stride, margin, most):
 def test_a_huge_slides_map_stays_small(unet):
     huge = ttt.open_slide(np.broadcast_to(np.uint8(0), (40_000, 40_000, 3)), mpp=0.5)
     painted = grid_for(huge, unet.config, None).painted
-    assert 40_000 / 48 < painted.rows and painted.rows * painted.columns <= 4_000_000
+    assert painted.rows > 40_000 / 48 and painted.rows * painted.columns <= 4_000_000
 
 
 @pytest.mark.parametrize("method", ["adabn", "tent", "reinhard"])

@@ -12,8 +12,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
 from napari_ttt.errors import Error
-from napari_ttt.inference.engine import load_pixels
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network

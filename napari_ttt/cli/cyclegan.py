@@ -10,7 +10,7 @@ from napari_ttt.cli.unfinished import unfinished
 from napari_ttt.errors import explaining_invalid
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.collection import collect
-from napari_ttt.inference.engine import load_pixels
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.results.translators import SAMPLE_PATCHES, SAMPLES_FILE, SNAPSHOTS, save_translator, write_snapshot

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from napari_ttt.inference.labelled import LabelledPatches
-from napari_ttt.inference.patches import PatchShape
+from napari_ttt.inference.slide_patches import PatchShape
 from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.training.masked import LEFT_OUT, read_masked
 

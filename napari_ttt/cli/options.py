@@ -31,7 +31,7 @@ def add_runtime_options(parser: ArgumentParser) -> None:
 
 def add_model_option(parser: ArgumentParser, default: str | None = None) -> None:
     choices = f"{', '.join(BUNDLED_MODELS)}, a WSInfer or TIAToolbox name, a folder, a file or hf-hub:owner/name"
-    parser.add_argument("--model", default=default, required=default is None, help=choices)
+    parser.add_argument("--model", required=default is None, help=choices + f" (default: {default})" * bool(default))
 
 
 def given_model(source: str) -> "Model":

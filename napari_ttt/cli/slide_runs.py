@@ -15,8 +15,8 @@ from napari_ttt.cli.options import add_slide_options, command_parser, given_mode
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import folder_name, require_writable
-from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
 from napari_ttt.results.records import read_run, record_paths

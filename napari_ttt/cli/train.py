@@ -73,7 +73,10 @@ def run(arguments: list[str]) -> int:
         )
     else:
         runs.train(options.out, settings, data, tests)
-    print(f"Saved {options.out}")
+    print(
+        f"Saved {options.out}"
+        + ("" if is_study else f". To view it: napari-ttt SLIDE --model {shlex.quote(str(options.out))}")
+    )
     return 0
 
 

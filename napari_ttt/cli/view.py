@@ -22,7 +22,7 @@ def run(arguments: list[str]) -> int:
         formatter_class=RawDescriptionHelpFormatter,
     )
     parser.add_argument("slide", nargs="?", type=Path, metavar="SLIDE", help="default: the sample")
-    add_model_option(parser, DEFAULT_MODEL)
+    add_model_option(parser, default=f"the last one used, or {DEFAULT_MODEL}")
     parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slide records")
     parser.add_argument("--icc", action="store_true", help="convert the slide's ICC profile to sRGB")
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="the slide's saved results, to reopen")

@@ -15,9 +15,10 @@ from napari_ttt.context.stability import Stability, stability_of
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import Engine, engine_for
-from napari_ttt.inference.patches import Patches, SlidePatches, select_patches
+from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import map_chunks, missing_note
 from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, Step, silent

@@ -11,9 +11,10 @@ from napari_ttt.adaptation.api import apply_method
 from napari_ttt.adaptation.method import Method, Target
 from napari_ttt.errors import Error
 from napari_ttt.evaluation.assembly import AssembledRegion, AssembledSlide
-from napari_ttt.inference.engine import engine_for, load_pixels
+from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import LabelledPatches
 from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import silent

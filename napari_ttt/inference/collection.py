@@ -11,7 +11,8 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import is_patch_list, read_unlabelled
-from napari_ttt.inference.patches import JoinedPatches, Patches, PatchShape, select_patches
+from napari_ttt.inference.patches import JoinedPatches, Patches
+from napari_ttt.inference.slide_patches import PatchShape, select_patches
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide

@@ -15,14 +15,15 @@ from torch import Tensor, nn
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.kernels import fuse, has_kernels
+from napari_ttt.inference.outputs import Outputs, in_order
 from napari_ttt.inference.patches import Layout, Patches
-from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
+from napari_ttt.inference.reading import backing_off, map_chunks
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
+from napari_ttt.models.profile import blank_levels, is_nearly_blank
 from napari_ttt.models.segmenter import Segmenter
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.entropy import stepped_for
@@ -35,26 +36,6 @@ _MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
 _gpu_turn = threading.Lock()
 Mask = Callable[[Tensor], Tensor]
-
-
-class Outputs(NamedTuple):
-    probabilities: np.ndarray
-    features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
-    blank_levels: np.ndarray  # (n,); like the features, empty where no layer was asked for
-    indices: np.ndarray = np.empty(0, int)  # of the patches, once chunks are joined. Damaged ones are not among them
-    cells: np.ndarray | None = None  # (n, cells, classes), where a layout was given
-
-    @property
-    def by_cell(self) -> np.ndarray:
-        return self.probabilities[:, None] if self.cells is None else self.cells
-
-    @property
-    def kinds(self) -> np.ndarray:
-        return kinds_of(self.probabilities.argmax(1), self.blank_levels)
-
-    def take(self, rows: np.ndarray) -> "Outputs":
-        features = {layer: values[rows] for layer, values in self.features.items()}
-        return Outputs(self.probabilities[rows], features, self.blank_levels[rows])
 
 
 class _Pass(NamedTuple):
@@ -202,20 +183,6 @@ class Engine:
         return in_order(parts)
 
 
-def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
-    """Join outputs by their patches' indices."""
-    require_intact(len(parts))
-    chunks, outputs = zip(*parts, strict=True)
-    order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features
-    return Outputs(
-        np.concatenate([part.probabilities for part in outputs])[order],
-        {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},
-        np.concatenate([part.blank_levels for part in outputs])[order if layers else slice(0)],
-        np.concatenate(chunks)[order],
-        None if outputs[0].cells is None else np.concatenate([part.by_cell for part in outputs])[order],
-    )
-
-
 _engines: WeakKeyDictionary[Network, dict[Runtime, Engine]] = WeakKeyDictionary()
 
 
@@ -225,15 +192,3 @@ def engine_for(network: Network, runtime: Runtime) -> Engine:
     if runtime not in engines:
         engines[runtime] = Engine(network, runtime)
     return engines[runtime]
-
-
-def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
-    """All of a source's intact pixels at once, for a source that the caller has kept small."""
-    chunks, parts, done = [], [], 0
-    for indices, pixels in map_chunks(lambda pixels: pixels, patches, patches.chunks(_CPU_CHUNK_PATCHES), device):
-        chunks.append(indices)
-        parts.append(pixels)
-        done += len(indices)
-        progress(Step("Reading", done, len(patches)))
-    require_intact(done)
-    return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]

@@ -10,7 +10,8 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.listing import Row, class_folders, common_side, images_under, list_csv, list_folders
-from napari_ttt.inference.patches import FilePatches, Patches, PatchShape
+from napari_ttt.inference.patches import FilePatches, Patches
+from napari_ttt.inference.slide_patches import PatchShape
 from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.names import name_key
 from napari_ttt.slides.opening import slide_files_in

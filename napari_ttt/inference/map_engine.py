@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
-from napari_ttt.inference.engine import Engine, engine_for, load_pixels
+from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.quantising import can_quantise, int8_blocks
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network

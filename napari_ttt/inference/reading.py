@@ -10,8 +10,10 @@ from torch import Tensor
 from napari_ttt.errors import Error
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.workers import parallel_map
+from napari_ttt.progress import Progress, Step, silent
 
 Result = TypeVar("Result")
+_CHUNK_PATCHES = 16
 
 
 def map_chunks(
@@ -24,6 +26,18 @@ def map_chunks(
         return [(indices, work(pixels)) for _, (indices, pixels) in parts if pixels is not None]
 
     return (part for _, parts in parallel_map(read, chunks) for part in parts)
+
+
+def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
+    """All of a source's intact pixels at once, for a source that the caller has kept small."""
+    chunks, parts, done = [], [], 0
+    for indices, pixels in map_chunks(lambda pixels: pixels, patches, patches.chunks(_CHUNK_PATCHES), device):
+        chunks.append(indices)
+        parts.append(pixels)
+        done += len(indices)
+        progress(Step("Reading", done, len(patches)))
+    require_intact(done)
+    return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]
 
 
 def backing_off(work: Callable[[np.ndarray], Result], rows: np.ndarray) -> list[tuple[np.ndarray, Result]]:

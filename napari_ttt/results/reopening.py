@@ -9,8 +9,8 @@ import numpy as np
 
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.errors import Error
-from napari_ttt.inference.patches import SlidePatches, grid_for
 from napari_ttt.inference.prediction import Prediction
+from napari_ttt.inference.slide_patches import SlidePatches, grid_for
 from napari_ttt.models.model import Model, Report
 from napari_ttt.names import name_key
 from napari_ttt.results.records import Run

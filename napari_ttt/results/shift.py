@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from napari_ttt.errors import Error
 from napari_ttt.files import replacing
-from napari_ttt.inference.patches import SlidePatches
+from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.results.tables import (
     BOX_COLUMNS,
     Record,

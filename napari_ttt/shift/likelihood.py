@@ -7,9 +7,10 @@ import numpy as np
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_place
 from napari_ttt.inference.collection import TissueSource, collect
-from napari_ttt.inference.patches import Patches, PatchShape, SlidePatches, select_patches
+from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.models.pixelcnn import Density
 from napari_ttt.progress import Progress, silent

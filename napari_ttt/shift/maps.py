@@ -9,8 +9,8 @@ from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.collection import TissueSource
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.patches import SlidePatches, select_patches
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress, Step, silent

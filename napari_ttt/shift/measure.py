@@ -9,8 +9,9 @@ import numpy as np
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.collection import TissueSource
-from napari_ttt.inference.patches import Patches, select_patches
+from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.models.profile import BLANK_LEVELS
 from napari_ttt.progress import Progress, silent

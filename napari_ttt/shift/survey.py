@@ -5,10 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from napari_ttt.inference.engine import Outputs, engine_for, in_order
-from napari_ttt.inference.patches import Patches, SlidePatches
+from napari_ttt.inference.engine import engine_for
+from napari_ttt.inference.outputs import Outputs, in_order
+from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.prediction import Prediction
 from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress, Step, silent

@@ -7,7 +7,8 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, slide_key
-from napari_ttt.inference.patches import JoinedPatches, SlidePatches, select_patches
+from napari_ttt.inference.patches import JoinedPatches
+from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.names import name_key
 from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, UNNAMED, Annotations
 from napari_ttt.slides.slide import Slide

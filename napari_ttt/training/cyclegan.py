@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.inference.engine import load_pixels
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.profile import sample_colours
 from napari_ttt.models.translator import Generator, Translator

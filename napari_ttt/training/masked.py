@@ -11,7 +11,8 @@ from torch import Tensor
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, slide_key
-from napari_ttt.inference.patches import JoinedPatches, Patches, PatchShape, SlidePatches, select_patches
+from napari_ttt.inference.patches import JoinedPatches, Patches
+from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, select_patches
 from napari_ttt.names import find_class, name_key
 from napari_ttt.slides.masks import MAX_MASK_VALUES, Picture, distinct_values, mask_values
 from napari_ttt.slides.readers.array import ArrayReader

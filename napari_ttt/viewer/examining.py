@@ -19,8 +19,8 @@ from napari_ttt.viewer.state import Analysis
 if TYPE_CHECKING:
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
-    from napari_ttt.inference.patches import SlidePatches
     from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model, Report
 
 # In the order of work. What the open tab shows goes first.
@@ -95,7 +95,7 @@ def adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
 def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndarray:
     import torch
 
-    from napari_ttt.inference.engine import load_pixels
+    from napari_ttt.inference.reading import load_pixels
 
     if len(indices) == 0:
         return np.empty((0, THUMBNAIL_PX, THUMBNAIL_PX, 3), np.uint8)
@@ -160,8 +160,8 @@ def _probe(job: Job, analysis: Analysis, result: RegionResult) -> None:
     import torch
 
     from napari_ttt.context.sweep import ContextSweep
-    from napari_ttt.inference.engine import load_pixels
     from napari_ttt.inference.patches import LoadedPatches
+    from napari_ttt.inference.reading import load_pixels
 
     index, border = result.focus, analysis.context.border
     pixels = load_pixels(result.before.patches.subset(np.array([index])), torch.device("cpu"))

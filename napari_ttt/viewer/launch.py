@@ -12,7 +12,9 @@ from napari_ttt.viewer.restoring import open_results
 _DOCK_WIDTH = 400
 
 
-def open_viewer(slide: Slide, model: str, device: str | None = None, precision: str | None = None) -> napari.Viewer:
+def open_viewer(
+    slide: Slide, model: str | None, device: str | None = None, precision: str | None = None
+) -> napari.Viewer:
     viewer = napari.Viewer(title="napari-ttt")
     dock, _ = viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
     window = dock.window()
@@ -22,12 +24,15 @@ def open_viewer(slide: Slide, model: str, device: str | None = None, precision: 
         QCoreApplication.processEvents()
     workspace = plugin_for(viewer).workspace
     workspace.device, workspace.precision = device, precision
-    workspace.choose_model(model)
+    if model:
+        workspace.choose_model(model)
     workspace.show_slide(slide)
     return viewer
 
 
-def run_viewer(slide: Slide, model: str, device: str | None, precision: str | None, results: Path | None) -> None:
+def run_viewer(
+    slide: Slide, model: str | None, device: str | None, precision: str | None, results: Path | None
+) -> None:
     workspace = plugin_for(open_viewer(slide, model, device, precision)).workspace
     if results:
         open_results(workspace, results)

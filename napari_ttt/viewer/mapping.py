@@ -18,7 +18,7 @@ from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 from napari_ttt.viewer.state import Analysis
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.patches import SlidePatches
+    from napari_ttt.inference.slide_patches import SlidePatches
 
 # The middle of the view and its size, each as (x, y) in level-0 pixels.
 View = tuple[np.ndarray, np.ndarray]

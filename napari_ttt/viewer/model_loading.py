@@ -30,7 +30,7 @@ def load_model(
     except Error as error:
         if ask and isinstance(error, MissingFacts):
             job.post(ask, f"{str(error).partition(': ')[0]}.", dict(error.known))
-        elif ask and facts:
+        elif ask and facts != {}:  # {} is a source that the user has just chosen, and has said nothing of
             job.post(ask, str(error), facts)
         else:
             raise

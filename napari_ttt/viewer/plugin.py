@@ -6,6 +6,7 @@ import napari
 from qtpy.QtCore import QCoreApplication, QEvent, QObject
 
 from napari_ttt.viewer.canvas import Canvas
+from napari_ttt.viewer.keys import bind_keys
 from napari_ttt.viewer.pointer import Pointer
 from napari_ttt.viewer.workspace import Workspace
 
@@ -42,6 +43,7 @@ def plugin_for(viewer: napari.Viewer) -> Plugin:
         workspace = Workspace()
         canvas = Canvas(viewer, workspace)
         _plugins[viewer] = Plugin(workspace, canvas, Pointer(canvas))
+        bind_keys(viewer, workspace)
         window = viewer.window.main_menu.window()
         _CloseWatcher(window, workspace)
         window.destroyed.connect(lambda: _plugins.pop(viewer))

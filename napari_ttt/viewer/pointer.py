@@ -1,4 +1,4 @@
-"""Mouse and keyboard on the canvas: Shift-click, drawn shapes, hovering and the curtain."""
+"""The mouse on the canvas: Shift-click, drawn shapes, hovering and the curtain."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -13,7 +13,6 @@ from napari_ttt.viewer.canvas import Canvas
 from napari_ttt.viewer.outlines import ACCENT_COLOUR
 from napari_ttt.viewer.scene import curtain_x
 
-FLIP_KEY = "U"
 _CLICK_TRAVEL_PX = 4
 _CURTAIN_GRIP_PX = 12
 
@@ -28,7 +27,6 @@ class Pointer(QObject):
         self._sketch_removal.timeout.connect(self._remove_sketch)
         self._viewer.mouse_drag_callbacks.append(self._press)
         self._viewer.mouse_move_callbacks.append(self._hover)
-        self._viewer.bind_key(FLIP_KEY, lambda _: self._workspace.flip(), overwrite=True)
         self._viewer.layers.events.inserted.connect(self._layer_added)
         for layer in self._viewer.layers:
             self._watch(layer)

@@ -89,8 +89,8 @@ def simulate_shift(workspace: Workspace, name: str, severity: float) -> None:
 
 
 def _simulated(job: Job, analysis: Analysis, result: RegionResult, name: str, severity: float) -> Simulation:
-    from napari_ttt.inference.engine import load_pixels
     from napari_ttt.inference.patches import LoadedPatches
+    from napari_ttt.inference.reading import load_pixels
     from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
     from napari_ttt.shift.measure import compare
     from napari_ttt.shift.survey import classify_and_survey

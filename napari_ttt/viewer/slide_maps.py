@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.engine import Outputs
-    from napari_ttt.inference.patches import SlidePatches
+    from napari_ttt.inference.outputs import Outputs
     from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.slide_patches import SlidePatches
 
 
 class _SlideMap:

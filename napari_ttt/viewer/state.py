@@ -15,8 +15,8 @@ from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Reque
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.patches import SlidePatches
     from napari_ttt.inference.runtime import Runtime
+    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
     from napari_ttt.models.pixelcnn import Density
     from napari_ttt.shift.reference import Reference
@@ -87,7 +87,7 @@ class Analysis:
 
     @classmethod
     def of(cls, slide: Slide, model: Model, runtime: Runtime, stride: int, tissue_only: bool) -> Analysis:
-        from napari_ttt.inference.patches import grid_for
+        from napari_ttt.inference.slide_patches import grid_for
         from napari_ttt.shift.reference import profile_reference
 
         grid, reference = grid_for(slide, model.config, stride), profile_reference(model) if model.profile else None
@@ -128,8 +128,13 @@ class Analysis:
         for result in old.regions:  # they may have been measured from another reference
             result.shift = result.likelihood = None
 
+    def show(self, result: RegionResult | None) -> None:
+        if self.selected and self.selected is not result:
+            self.selected.probe = None  # its filmstrip is most of a region's memory, and is soon made again
+        self.selected = result
+
     def select(self, region: Region | None) -> SlidePatches:
-        from napari_ttt.inference.patches import select_patches
+        from napari_ttt.inference.slide_patches import select_patches
 
         return select_patches(self.slide, self.model.config, region, self.stride, self.tissue_only)
 
@@ -198,6 +203,7 @@ class State:
     slide: Slide | None = None
     labellings: dict[Reader, Labelling] = field(default_factory=dict)  # a slide keeps its reader at any scale
     models: dict[str, Model] = field(default_factory=dict)  # by bundled name, folder or hub address
+    facts: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # what the user said of those
     model_source: str | None = None
     runtime: Runtime | None = None
     analysis: Analysis | None = None

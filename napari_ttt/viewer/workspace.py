@@ -21,9 +21,10 @@ from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import examining, mapping
 from napari_ttt.viewer.jobs import Jobs
 from napari_ttt.viewer.model_loading import Ask, load_model
+from napari_ttt.viewer.preferences import Memory
 from napari_ttt.viewer.region_result import Recipe, RegionResult, Request
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
-from napari_ttt.viewer.state import Analysis, Comparison, Display, Measure, State
+from napari_ttt.viewer.state import Analysis, Display, Measure, State
 
 if TYPE_CHECKING:
     from napari_ttt.inference.runtime import Runtime
@@ -38,6 +39,8 @@ class Workspace(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.state = State()
+        self._memory = Memory(self.state)
+        self.changed.connect(self._memory.save)
         self.jobs = Jobs(self.changed.emit, self.progressed.emit, self._job_failed)
         self.view: mapping.View = (np.zeros(2), np.ones(2))
         self.device: str | None = None
@@ -61,7 +64,7 @@ class Workspace(QObject):
         with self.action():
             self.state.slide = self.state.enlist(slide) if slide else None
             if slide and self.state.model is None and "model" not in self.jobs.running:
-                self.choose_model(DEFAULT_MODEL)
+                self._choose_last_model()
             self._switch_analysis()
 
     def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
@@ -93,6 +96,8 @@ class Workspace(QObject):
 
         def loaded(model: Model, runtime: Runtime) -> None:
             self.jobs.cancel("model")
+            if not self.state.models:
+                self._memory.check_method()
             self.state.models[source], self.state.runtime = model, runtime
             then(model)
 
@@ -105,10 +110,20 @@ class Workspace(QObject):
                     "model", "Loading the model", lambda job: load_model(job, source, where, facts, loaded, ask)
                 )
 
+    def _choose_last_model(self) -> None:
+        source, facts = self._memory.last.model, self._memory.last.facts
+
+        def forget(problem: str, _: object) -> None:
+            self._memory.last = self._memory.last.model_copy(update={"model": DEFAULT_MODEL, "facts": None})
+            self.fail(f"Last time's model cannot be loaded. {problem}")
+
+        self.choose_model(source, facts, forget)
+
     def choose_model(self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None) -> None:
         def use(model: Model) -> None:
             with self.action():
                 self.state.model_source = source
+                self.state.facts[source] = facts or self.state.facts.get(source)
                 self.state.display = replace(self.state.display, probability_of=None, measure=None)
                 self._switch_analysis()
 
@@ -143,6 +158,9 @@ class Workspace(QObject):
             self.state.pending = None
             self.state.message = "Cancelled. Finished results are kept."
 
+    def cancel_or_resume(self) -> None:
+        (self.cancel if self.jobs.running else self.resume)()
+
     def click(self, x: float, y: float) -> None:
         """Select a square of patches around a level-0 point."""
         with self.action():
@@ -174,7 +192,7 @@ class Workspace(QObject):
             self.jobs.cancel("region", "probe")
             self.end_simulation()
             self.state.pending = None
-            self.require_analysis().selected = result
+            self.require_analysis().show(result)
             self._examine()
             if result:
                 self.region_recalled.emit(result.region)
@@ -213,10 +231,6 @@ class Workspace(QObject):
             self.end_simulation()
         self.changed.emit()
 
-    def flip(self) -> None:
-        is_adapted = self.state.display.comparison is Comparison.ADAPTED
-        self.show(comparison=Comparison.UNADAPTED if is_adapted else Comparison.ADAPTED, topic="adapt", measure=None)
-
     def end_simulation(self) -> None:
         self.jobs.cancel("what-if")
         self.state.simulation = None
@@ -226,6 +240,7 @@ class Workspace(QObject):
         self.changed.emit()
 
     def close(self) -> None:
+        self._memory.save()
         if self.jobs.running:
             print("napari-ttt: The window was closed, so the work in progress was cancelled.", file=sys.stderr)
         self.jobs.cancel(*self.jobs.running)
@@ -299,7 +314,8 @@ class Workspace(QObject):
     def _region_found(self, analysis: Analysis, result: RegionResult) -> None:
         self.end_simulation()
         analysis.regions.append(result)
-        analysis.selected, self.state.pending = result, None
+        analysis.show(result)
+        self.state.pending = None
         self.state.display = replace(self.state.display, curtain=0.5)
 
     def _examine(self, *asked: str) -> None:

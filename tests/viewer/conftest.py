@@ -1,8 +1,16 @@
 import pytest
 from driver import Driver
+from qtpy.QtCore import QSettings
 from support import write_slide
 
 from napari_ttt.viewer.plugin import plugin_for
+
+
+@pytest.fixture(autouse=True)
+def own_preferences(tmp_path_factory, monkeypatch):
+    folder = str(tmp_path_factory.mktemp("preferences"))
+    monkeypatch.setenv("XDG_CONFIG_HOME", folder)  # for the tests that start a process
+    QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, folder)
 
 
 @pytest.fixture

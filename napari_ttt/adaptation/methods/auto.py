@@ -11,7 +11,8 @@ from torch import Tensor
 
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Scope, Target
 from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, Moments, restate_batch_norms
-from napari_ttt.inference.engine import Engine, Outputs, engine_for
+from napari_ttt.inference.engine import Engine, engine_for
+from napari_ttt.inference.outputs import Outputs
 from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.models.colour import ColourMap, mean_densities
 from napari_ttt.models.network import Network

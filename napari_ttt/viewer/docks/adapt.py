@@ -10,12 +10,12 @@ from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row,
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
 from napari_ttt.viewer.file_actions import save_adapted_model
-from napari_ttt.viewer.pointer import FLIP_KEY
+from napari_ttt.viewer.keys import COMPARISON_KEYS
 from napari_ttt.viewer.state import Comparison
 
 _TIPS = {
-    Comparison.ADAPTED: f"The adapted map inside the region. {FLIP_KEY} flips between this and the unadapted one.",
-    Comparison.UNADAPTED: f"The map of the model as loaded. {FLIP_KEY} flips between this and the adapted one.",
+    Comparison.ADAPTED: "The adapted map inside the region",
+    Comparison.UNADAPTED: "The map of the model as loaded",
     Comparison.CURTAIN: "Unadapted left of a line that you can drag, adapted right of it",
     Comparison.SIDE_BY_SIDE: "Two panes with one camera",
     Comparison.CHANGED: "Only the patches whose class changed, in their new colour",
@@ -35,6 +35,8 @@ class AdaptDock(Dock):
             widget.clicked.connect(
                 lambda _=False, each=comparison: self.workspace.show(comparison=each, topic="adapt", measure=None)
             )
+            if key := COMPARISON_KEYS.get(comparison):
+                widget.setToolTip(f"{widget.toolTip()}. {key} on the canvas turns this on and off.")
             widget.setStyleSheet("QPushButton { padding: 4px 2px }")
             self._group.addButton(widget)
         self.add_row(*self.comparisons.values())

@@ -7,6 +7,7 @@ from napari_ttt.viewer.docks.base import Dock, chooser, menu_button, row, senten
 from napari_ttt.viewer.docks.legend import Legend
 from napari_ttt.viewer.docks.menus import ExportMenu, RegionMenu
 from napari_ttt.viewer.docks.sources import ModelRow, SlideRow
+from napari_ttt.viewer.keys import NEXT_REGION_KEY
 from napari_ttt.viewer.shift_actions import show_measure
 from napari_ttt.viewer.state import Measure
 
@@ -16,7 +17,9 @@ class SlideDock(Dock):
         self.slide_row, self.model_row = SlideRow(self.plugin.canvas.viewer, self.workspace), ModelRow(self.workspace)
         self.column.addWidget(self.slide_row)
         self.column.addWidget(self.model_row)
-        self.regions = chooser("Earlier regions, with their results", self._choose_region)
+        self.regions = chooser(
+            f"Earlier regions, with their results. {NEXT_REGION_KEY} goes to the next.", self._choose_region
+        )
         tip = "Other ways to select a region than Shift-click, and annotations"
         self.new_region, _ = menu_button("New", tip, RegionMenu(self, self.plugin))
         tip = "Colour by class, by one class's probability, or by how unusual the tissue is"

@@ -5,6 +5,7 @@ import time
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QPushButton, QWidget
 
+from napari_ttt.viewer.keys import CANCEL_KEY
 from napari_ttt.viewer.workspace import Workspace
 
 _ERROR_STYLE = "background: #a8321a; color: white; padding: 3px; border-radius: 2px"
@@ -18,8 +19,10 @@ class StatusLine(QWidget):
         self.message = QLabel(wordWrap=True, textFormat=Qt.TextFormat.PlainText)
         self.message.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.bar = QProgressBar(alignment=Qt.AlignmentFlag.AlignCenter)
-        self.button = QPushButton(toolTip="Stop the work in progress, or go on with it. Results are kept.")
-        self.button.clicked.connect(self._cancel_or_resume)
+        self.button = QPushButton(
+            toolTip=f"Stop the work in progress, or go on with it ({CANCEL_KEY}). Results are kept."
+        )
+        self.button.clicked.connect(workspace.cancel_or_resume)
         layout = QGridLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
         layout.addWidget(self.bar, 0, 0)
@@ -58,6 +61,3 @@ class StatusLine(QWidget):
         runtime = (state.analysis and state.analysis.map_runtime) or state.runtime
         self.bar.setFormat(f"{text}  ({runtime})" if runtime else text)
         self.bar.setValue(round(100 * share))
-
-    def _cancel_or_resume(self) -> None:
-        (self._workspace.cancel if self._workspace.jobs.running else self._workspace.resume)()

@@ -1,0 +1,154 @@
+"""A slide's patches: choosing them on the grid, and cutting them out at the model's scale."""
+
+import weakref
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+import torch
+from scipy.spatial import KDTree
+from torch import Tensor
+from torch.nn import functional
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.patches import Layout, Patches, on_device
+from napari_ttt.inference.recent import MAX_REGION_BYTES, remembered
+from napari_ttt.models.config import ModelConfig
+from napari_ttt.slides.grid import Grid
+from napari_ttt.slides.region import Region
+from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.tissue import find_tissue
+
+_MAX_BLOCK_PX = 4096
+_MIN_CELL_PX = 2
+
+
+class PatchShape(Protocol):
+    """What to cut from a slide. A model's configuration is one."""
+
+    @property
+    def patch_size_pixels(self) -> int: ...
+    @property
+    def labelled_pixels(self) -> int: ...
+    @property
+    def spacing_um_px(self) -> float: ...
+
+
+@dataclass(frozen=True, eq=False)
+class SlidePatches(Patches):
+    slide: Slide
+    grid: Grid
+    cells: np.ndarray
+    side_px: int  # in the model's pixels
+    drawn_from: int  # how many cells these were sampled from, since a thin sample of overlapping ones does not overlap
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    @property
+    def boxes(self) -> np.ndarray:
+        return self.grid.boxes(self.cells)
+
+    @property
+    def layout(self) -> Layout | None:
+        middle = round(self.side_px * self.grid.stride_px[0] / self.grid.patch_px[0])
+        return Layout(middle, self.grid.split) if self.grid.split > 1 else None
+
+    @property
+    def painted_cells(self) -> np.ndarray:
+        """On `grid.painted`."""
+        return self.grid.painted_cells(self.cells)
+
+    @property
+    def independent_count(self) -> int:
+        """How many patches that do not overlap would cover the same cells."""
+        return max(
+            1, min(len(self), round(self.drawn_from * np.prod((self.grid.stride_px / self.grid.patch_px).clip(max=1))))
+        )
+
+    def subset(self, indices: np.ndarray) -> "SlidePatches":
+        return replace(self, cells=self.cells[indices])
+
+    def overlapping(self, chosen: np.ndarray) -> np.ndarray:
+        places = self.boxes[:, :2] / self.grid.patch_px
+        return KDTree(places[chosen]).query(places, p=np.inf, distance_upper_bound=1)[0] < 1 - 1e-9
+
+    def widened(self, factor: int) -> "SlidePatches":
+        return replace(self, grid=self.grid.with_patch(factor * self.grid.patch_px))
+
+    def recut(self, shape: PatchShape) -> "SlidePatches":
+        """Another model's patches around the same centres."""
+        grid = self.grid.with_patch(grid_for(self.slide, shape, None).patch_px)
+        return replace(self, grid=grid, side_px=shape.patch_size_pixels)
+
+    def chunks(self, size: int) -> list[np.ndarray]:
+        """Square blocks of the grid, so that each tile is decoded about once."""
+        side = max(1, min(int(np.sqrt(size)), _MAX_BLOCK_PX // self.grid.stride_px.max()))
+        rows, columns = (self.cells // side).astype(np.int64).T
+        blocks = rows * self.grid.columns + columns
+        order = np.argsort(blocks, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(blocks[order])) + 1)
+
+    def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
+        boxes = self.grid.boxes(self.cells[indices])
+        if len(self) * 3 * self.side_px**2 > MAX_REGION_BYTES:
+            return self._cut(boxes[:, :2], device)
+        keys = [(weakref.ref(self.slide), device, self.side_px, *box) for box in boxes.tolist()]
+        return remembered(keys, lambda rows: self._cut(boxes[rows, :2], device))
+
+    def _cut(self, corners: np.ndarray, device: torch.device) -> Tensor:
+        size = width, height = self.grid.patch_px
+        first = corners.min(0)
+        extent = corners.max(0) + size - first
+        if extent.prod() > 4 * len(corners) * width * height:  # scattered: a block would be mostly waste
+            return torch.cat([self._cut(corner, device) for corner in corners[:, None]])
+        block = on_device(self.slide.read(*first.tolist(), *extent.tolist()), device)
+        crops = [block[y : y + height, x : x + width] for x, y in (corners - first).tolist()]
+        if width == height == self.side_px:
+            return torch.stack(crops).permute(0, 3, 1, 2)
+        # On the CPU, one crop at a time stays in the cache.
+        group = 1 if device.type == "cpu" else max(1, 2**24 // (width * height))
+        stacks = (torch.stack(crops[start : start + group]) for start in range(0, len(crops), group))
+        return torch.cat([_resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
+
+
+def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
+    """The stride defaults to the part of the patch that a label describes, so all painted tissue is scored."""
+    if stride is None:
+        stride = config.labelled_pixels
+    if not isinstance(stride, int | np.integer) or stride < 1:
+        raise Error(f"A stride of {stride!r} cannot be used: give a whole number of pixels, 1 or more.")
+    scale = config.spacing_um_px / np.array(slide.require_mpp_xy())
+    patch_px, stride_px = (
+        np.round(size * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
+    )
+    grid = Grid.covering(slide.width, slide.height, patch_px, stride_px)
+    if not (isinstance(config, ModelConfig) and config.is_segmenter):
+        return grid
+    if stride > config.patch_size_pixels:
+        raise Error(f"A segmenter paints no more than its patch: give a stride of {config.patch_size_pixels} or less.")
+    return grid.split_up_to(stride // _MIN_CELL_PX)
+
+
+def select_patches(
+    slide: Slide, config: PatchShape, region: Region | None, stride: int | None, tissue_only: bool
+) -> SlidePatches:
+    grid = grid_for(slide, config, stride)
+    cells = grid.cells_in(region)
+    if len(cells) == 0:
+        raise Error("The region holds no patch centre: make it larger, or move it onto the slide.")
+    if tissue_only:
+        labelled_px = grid.patch_px * config.labelled_pixels / config.patch_size_pixels
+        cells = cells[find_tissue(slide).covers(grid.centres(cells), labelled_px)]
+        if len(cells) == 0:
+            place = slide.path.name if region is None else "this region"
+            raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
+    return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
+
+
+def _resize(pixels: Tensor, side_px: int) -> Tensor:
+    """Pillow's antialiased bilinear. Any other filter is a domain shift of its own."""
+    if pixels.device.type == "cpu":
+        return functional.interpolate(pixels, side_px, mode="bilinear", antialias=True)
+    resized = functional.interpolate(pixels.float(), side_px, mode="bilinear", antialias=True)
+    return resized.round_().to(torch.uint8)

@@ -1,0 +1,58 @@
+"""The model and settings that the viewer had last time."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel, Field, ValidationError
+from qtpy.QtCore import QSettings
+
+from napari_ttt.errors import Error
+from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL
+from napari_ttt.viewer.state import State
+
+_KEY = "preferences"
+
+
+class Preferences(BaseModel):
+    model: str = DEFAULT_MODEL
+    facts: dict[str, Any] | None = None  # what the user said of that model
+    method: str = "auto"
+    method_settings: dict[str, Any] = {}
+    click_cells: int = Field(8, ge=1, le=32)
+    threshold: float = Field(0.5, ge=0, le=1)
+
+
+class Memory:
+    """Puts last time's settings into the state, and stores the state's whenever they differ."""
+
+    def __init__(self, state: State) -> None:
+        self._state = state
+        self._store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
+        try:
+            self.last = last = Preferences.model_validate_json(str(self._store.value(_KEY, "{}")))
+        except ValidationError:
+            self.last = last = Preferences()
+        state.method, state.method_settings, state.click_cells = last.method, last.method_settings, last.click_cells
+        state.display = replace(state.display, threshold=last.threshold)
+
+    def save(self) -> None:
+        state = self._state
+        now = {name: getattr(state, name) for name in ("method", "method_settings", "click_cells")}
+        now["threshold"] = state.display.threshold
+        if source := state.model_source:
+            is_named = source in BUNDLED_MODELS or not Path(source).exists()
+            now |= {"model": source if is_named else str(Path(source).absolute()), "facts": state.facts.get(source)}
+        if (preferences := self.last.model_copy(update=now)) != self.last:
+            self.last = preferences
+            self._store.setValue(_KEY, preferences.model_dump_json())
+            self._store.sync()
+
+    def check_method(self) -> None:
+        """Only once a model is loaded, since the methods need torch."""
+        from napari_ttt.adaptation.api import configure
+
+        try:
+            configure(self._state.method, self._state.method_settings)
+        except Error:
+            self._state.method, self._state.method_settings = "auto", {}
