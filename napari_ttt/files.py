@@ -1,5 +1,6 @@
 """Writing files and folders so that they appear whole or not at all."""
 
+import os
 import re
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -11,7 +12,7 @@ from napari_ttt.errors import Error
 
 def folder_name(slide: Path) -> str:
     """For a slide's results."""
-    return plain_name(slide.resolve().name if slide.is_dir() else slide.stem)
+    return plain_name(slide.resolve().name if os.path.isdir(slide) else slide.stem)  # noqa: PTH112  (never raises)
 
 
 def plain_name(name: str) -> str:

@@ -1,9 +1,11 @@
 import csv
+import functools
 import json
 import shutil
 import subprocess
 import sys
 import time
+from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -15,7 +17,7 @@ from support import damage_tile, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.cli.cluster import claim_one, connected
+from napari_ttt.cli.cluster import claim_one, connected, spread
 from napari_ttt.slides.cohort import list_slides
 
 OPTIONS = ["--model", "lymph-node", "--stride", "64"]
@@ -113,12 +115,12 @@ def test_dicom_folders_are_slides_of_a_cohort(data, tmp_path):
     ("command", "table", "record"), [("predict", "predictions.csv", "run.json"), ("shift", "shift.csv", "shift.json")]
 )
 def test_a_rerun_skips_only_what_is_whole(cohort, capsys, command, table, record):
-    assert run(cohort, command=command) == 0
+    assert run(cohort, "--precision", "fp32", command=command) == 0
     first = tables("out")
     Path("out/a", table).write_text("cut sho")
     Path("out/c", record).write_text("{")
     capsys.readouterr()
-    assert run(cohort, command=command) == 0
+    assert run(cohort, "--precision", "fp32", command=command) == 0
     assert [line.partition(":")[0] for line in capsys.readouterr().out.splitlines() if "Already" in line] == ["=b.TIF"]
     assert tables("out").items() >= first.items()
     assert next(Path("out/a").glob("*.earlier-1.csv")).read_text() == "cut sho"
@@ -192,6 +194,19 @@ def test_a_worker_killed_mid_run_costs_no_slide(cohort, nest):
                 worker.kill()
                 worker.wait()
     assert tables("there") == tables("here")
+
+
+def test_a_slide_that_kills_its_workers_fails_alone():
+    prepare = functools.partial(eval, "lambda number: __import__('os')._exit(1) if number == 7 else 2 * number", {})
+    found = dict(spread(prepare, [6, 7, 8], Namespace(workers=1, scheduler=None)))
+    assert (found[6], found[8]) == (12, 16) and "died each time" in str(found[7])
+
+
+def test_linked_folders_are_followed_once(cohort, tmp_path):
+    Path("linked").mkdir()
+    Path("linked/case").symlink_to(tmp_path / "slides/deeper")
+    Path("linked/loop").symlink_to(tmp_path / "linked")
+    assert [each.path.as_posix() for each in list_slides([Path("linked")])] == ["linked/case/c.tiff"]
 
 
 def test_workers_share_out_the_gpus(tmp_path):

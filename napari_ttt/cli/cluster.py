@@ -7,8 +7,10 @@ import pickle
 import sys
 import tempfile
 import threading
+import time
 import uuid
 from argparse import ArgumentParser, Namespace
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -25,6 +27,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 _LOOPBACK = "127.0.0.1"
 _MAX_WORKERS = 256
+_MAX_ATTEMPTS = 3
+_POLL_S, _FETCH_S = 0.1, 30
 _one_slide_at_a_time = threading.Lock()
 _claims: list[filelock.BaseFileLock] = []
 
@@ -40,20 +44,38 @@ def spread(
 ) -> Iterator[tuple[Item, Result | Error]]:
     """As they finish. Each worker calls `prepare` once with its GPU's number, and what that returns on its items."""
     with connected(options.workers, options.scheduler) as client:
-        from distributed import KilledWorker, as_completed
-
         threads = options.workers and max(1, torch.get_num_threads() // options.workers)
         # The id keeps a worker that outlives this run from using its model for the next.
         task = _Task(uuid.uuid4().hex, napari_ttt.__version__, threads, pickle.dumps(prepare))
-        futures = {client.submit(task, item, key=f"napari-ttt-{task.run}-{n}"): item for n, item in enumerate(items)}
-        for future in as_completed(futures):
+        yield from _one_a_worker(client, task, items)
+
+
+def _one_a_worker(client: Any, task: "_Task", items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
+    """dask would queue several on a worker, let none of them move, and blame them all for its death."""
+    waiting, busy, had_workers = deque((item, 1) for item in items), dict[str, Any](), True
+    while waiting or busy:
+        if not (alive := client.nthreads()) and had_workers:
+            print("Waiting for a worker.", file=sys.stderr)
+        had_workers = bool(alive)
+        for worker in (worker for worker in alive if worker not in busy and waiting):
+            item, attempt = waiting.popleft()
+            busy[worker] = item, attempt, client.submit(task, item, key=f"napari-ttt-{uuid.uuid4()}", workers=worker)
+        time.sleep(_POLL_S)
+        for worker, (item, attempt, future) in list(busy.items()):
+            if worker in alive and not future.done():
+                continue
+            del busy[worker]
             try:
-                yield futures[future], future.result()
-            except KilledWorker:
-                yield futures[future], Error("Its worker died each time: check the slide, and the workers' memory.")
+                result = future.result(timeout=_FETCH_S if worker in alive else _POLL_S)
+            except TimeoutError:
+                future.cancel()
+                if attempt < _MAX_ATTEMPTS:
+                    waiting.appendleft((item, attempt + 1))
+                    continue
+                result = Error("Its worker died each time: check the slide, and the workers' memory.")
             except Exception as error:
-                yield futures[future], Error(f"Its worker failed: {error}")
-            future.release()
+                result = Error(f"Its worker failed: {error}")
+            yield item, result
 
 
 @contextmanager
@@ -68,8 +90,6 @@ def connected(workers: int | None, scheduler: str | None) -> Iterator[Any]:
             client = stack.enter_context(distributed.Client(address))
         except (OSError, ValueError, RuntimeError, TypeError) as error:
             raise Error(f"No dask scheduler answers at {scheduler} ({error}): check the address.") from error
-        if not client.nthreads():
-            print("Waiting for the scheduler's first worker.", file=sys.stderr)
         yield client
 
 

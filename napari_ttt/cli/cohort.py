@@ -3,6 +3,7 @@
 import json
 import logging
 import sys
+import time
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -21,6 +22,8 @@ from napari_ttt.results.tables import Record
 from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.slides.cohort import Listed, list_slides
 
+_SUMMARY_EVERY_S = 10
+
 
 def cohort_parser(name: str) -> ArgumentParser:
     parser = slide_parser(name)
@@ -30,6 +33,7 @@ def cohort_parser(name: str) -> ArgumentParser:
 
 class CohortCommand(SlideRuns, ABC):
     name: ClassVar[str]
+    uses_profile = True
 
     @property
     @abstractmethod
@@ -54,7 +58,9 @@ class CohortCommand(SlideRuns, ABC):
         """The command's own columns of the summary."""
 
     def lacks_anything(self, record: Record) -> bool:
-        return bool(record.get("missing_patches"))  # the slide may have been copied again since
+        return bool(
+            record.get("missing_patches") or record.get("is_partial")
+        )  # the slide may have been copied again since
 
     def prepare(self) -> None:
         """Whatever fails here would fail every slide."""
@@ -104,12 +110,13 @@ class CohortCommand(SlideRuns, ABC):
         is_chosen = self.options.precision not in (None, "auto")  # otherwise all are at parity
         return {
             "model": record["model"].get("sha256"),
+            "profile": self.uses_profile and record["model"].get("profile_sha256", self.model.profile_fingerprint),
             "µm/px": record["slide"].get("mpp"),
             "colour conversion": record["slide"].get("icc", False),
             "region": record.get("region"),
             "stride": record.get("stride"),
             "choice of tissue": record.get("tissue_only"),
-            "precision": is_chosen and (record.get("precision"), record.get("class_map_precision") == "int8"),
+            "precision": is_chosen and [record.get("precision"), record.get("class_map_precision") == "int8"],
         }
 
 
@@ -117,7 +124,8 @@ def run_cohort(kind: type[CohortCommand], options: Namespace) -> list[Outcome]:
     slides, summary = list_slides(options.slides), options.out / f"{kind.name}-summary.csv"
     options.slides, outcomes = [each.path for each in slides], []
     result_folders(options.slides, options.out)
-    command, earlier = kind(options), read_summary(summary)
+    read_summary(summary)  # one that cannot be added to fails now, and not after the work
+    command, next_summary = kind(options), time.monotonic() + _SUMMARY_EVERY_S
     is_here = options.workers is None and options.scheduler is None
     try:
         for outcome in _here(command, slides) if is_here else _on_workers(kind, options, slides):
@@ -126,9 +134,12 @@ def run_cohort(kind: type[CohortCommand], options: Namespace) -> list[Outcome]:
                 print(failure_line(outcome.slide, outcome.line), file=sys.stderr)
             else:
                 print(f"{outcome.slide}: {outcome.line}", flush=True)
+            if time.monotonic() > next_summary:  # the run may be killed
+                write_summary(summary, outcomes)
+                next_summary = time.monotonic() + _SUMMARY_EVERY_S
     finally:
         if outcomes:
-            write_summary(summary, earlier, outcomes)
+            write_summary(summary, outcomes)
     if len(slides) > 1:
         failed = sum(each.figures is None for each in outcomes)
         print(f"{len(slides) - failed:,} of {len(slides):,} slides are done, and {failed:,} failed. See {summary}.")

@@ -35,6 +35,7 @@ class Predicting(CohortCommand):
             )
         self._method = configure(options.adapt, self._given) if options.adapt else None
         self._geojson = {"cropped": not options.no_crop} if options.geojson else None
+        self.uses_profile = self._method is not None
         super().__init__(options)
 
     @property

@@ -26,6 +26,7 @@ from napari_ttt.shift.likelihood import as_seen_by, likelihood_of, referred_to
 from napari_ttt.shift.maps import map_shift
 from napari_ttt.shift.measure import measure_patches
 from napari_ttt.shift.reference import Reference, profile_reference, tissue_reference
+from napari_ttt.shift.survey import sample_of
 
 
 def run(arguments: list[str]) -> int:
@@ -87,7 +88,8 @@ class Measuring(CohortCommand):
                     as_seen_by(model, patches), job.progress
                 )
             write_shift_map(job.folder, ShiftMap(patches, columns, reference.name, reference.digest), job.record)
-        write_shift(job.folder, shift, likelihood, job.record)
+        is_partial = len(shift.features) < len(sample_of(patches))
+        write_shift(job.folder, shift, likelihood, {**job.record, "is_partial": is_partial})
         return shift.summary
 
     @property

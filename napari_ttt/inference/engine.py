@@ -1,9 +1,7 @@
 """Patches in, probabilities and features out."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -34,7 +32,6 @@ _CPU_BATCH_PIXELS = 200_000
 _GPU_BATCH_PIXELS = 13_000_000
 _MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
-_gpu_turn = threading.Lock()
 Mask = Callable[[Tensor], Tensor]
 
 
@@ -52,8 +49,6 @@ class Engine:
         self._is_on_cpu = on_cpu = runtime.device.type == "cpu"
         self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
         self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else min(self.batch_size, _GPU_CHUNK_PATCHES)
-        # Workers read side by side but use a GPU in turn, which bounds its memory.
-        self._turn: AbstractContextManager = nullcontext() if on_cpu else _gpu_turn
         self._patch_step = network.patch_step
         if self._patch_step:
             self.chunk_size = 1 if on_cpu else 16
@@ -63,7 +58,7 @@ class Engine:
         self._passes = [_Pass(self._tuned("fp32"), "fp32", 0)]  # the coarsest first
         if (precision := runtime.precision) != "fp32" and not network.needs_fp32:
             reduced = self._tuned(precision)
-            with self._turn, runtime.repeatable():
+            with runtime.turn, runtime.repeatable():
                 if not network.is_foreign or rounds_safely(reduced, self._passes[0].network, runtime.device):
                     self._passes.insert(0, _Pass(reduced, precision, _NEAR_TIE[precision]))
         self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
@@ -123,7 +118,7 @@ class Engine:
 
     def _run(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
         shown, cells = mask(pixels) if mask else pixels, None
-        with self._turn, self.runtime.repeatable(), collecting(layers) as taken:
+        with self.runtime.turn, self.runtime.repeatable(), collecting(layers) as taken:
             if self._patch_step:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
             elif layout and isinstance(segmenter := self._passes[0].network, Segmenter):

@@ -1,7 +1,8 @@
 """Which device and number format a computation uses."""
 
+import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 from napari_ttt.errors import Error
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_gpu_turn, _counting, _flags, _inside = threading.Lock(), threading.Lock(), ExitStack(), list[None]()
 
 
 @dataclass(frozen=True)
@@ -48,8 +50,25 @@ class Runtime:
         if self.device.type != "cuda":
             yield
             return
-        with torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False):
+        # The flags are the whole process's, so the first thread in sets them and the last one out restores them.
+        with _counting:
+            if not _inside:
+                _flags.enter_context(
+                    torch.backends.cudnn.flags(enabled=True, benchmark=False, deterministic=True, allow_tf32=False)
+                )
+            _inside.append(None)
+        try:
             yield
+        finally:
+            with _counting:
+                _inside.pop()
+                if not _inside:
+                    _flags.close()
+
+    @property
+    def turn(self) -> AbstractContextManager:
+        """Workers read side by side but use a GPU in turn, which bounds its memory."""
+        return nullcontext() if self.device.type == "cpu" else _gpu_turn
 
 
 def choose_runtime(device: str | None = None, precision: str | None = None) -> Runtime:

@@ -50,6 +50,13 @@ class Model:
             digest.update(tensor.contiguous().numpy().tobytes())
         return digest.hexdigest()
 
+    @cached_property
+    def profile_fingerprint(self) -> str:
+        """Of the profile and the PixelCNN, which change no map of the model as it is."""
+        arrays = [self.profile.colours, self.profile.kinds, self.profile.densities] if self.profile else []
+        arrays += [self.density.source] if self.density else []
+        return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
+
     def require_profile(self, purpose: str) -> Profile:
         if self.profile is None:
             raise Error(

@@ -20,9 +20,9 @@ class Outcome(NamedTuple):
     figures: Record | None = None  # None where it failed
 
 
-def write_summary(path: Path, earlier: Iterable[dict[str, str]], outcomes: Iterable[Outcome]) -> None:
-    """An earlier run's row stays for each slide that is not in this one."""
-    rows = {row["folder"]: row for row in earlier}
+def write_summary(path: Path, outcomes: Iterable[Outcome]) -> None:
+    """Another run's row stays for each slide that is not in this one."""
+    rows = {row["folder"]: row for row in read_summary(path)}
     for folder, slide, line, figures in outcomes:
         status = {"status": "failed", "error": line} if figures is None else {"status": "done", **figures}
         row = {name: _cell(value) for name, value in {"folder": folder.name, "slide": slide, **status}.items()}

@@ -61,6 +61,7 @@ class ShiftMap(NamedTuple):
 def write_shift_map(folder: Path, found: ShiftMap, run: Record) -> None:
     rows = numeric_rows(found.patches.boxes, np.column_stack(list(found.columns.values())))
     record = {**run, "reference": found.reference, "reference_sha256": found.reference_digest}
+    record["is_partial"] = any(np.isnan(values).any() for values in found.columns.values())
     with replacing(folder, SHIFT_MAP_FILES) as draft:
         write_table(draft / SHIFT_MAP_FILES[0], [*BOX_COLUMNS, *found.columns], rows)
         write_sealed_record(draft / SHIFT_MAP_FILES[1], record)

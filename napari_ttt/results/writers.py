@@ -38,6 +38,7 @@ def describe_model(model: Model) -> Record:
         "model": {
             "name": model.name,
             "sha256": model.fingerprint,
+            "profile_sha256": model.profile_fingerprint,
             "classes": model.classes,
             "adapted_by": model.config.adapted_by,
         },

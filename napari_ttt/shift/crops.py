@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import map_chunks, require_intact
+from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
@@ -30,9 +30,13 @@ class CropScorer:
         """(n,): the log-likelihood of each patch's middle crop, in nats a sub-pixel."""
         start = max(0, pixels.shape[-1] - CROP_PX) // 2
         crops = pixels[:, :, start : start + CROP_PX, start : start + CROP_PX]
-        with self._runtime.repeatable():
-            means = [self._network(batch).mean((1, 2)) / 3 for batch in crops.split(self._batch_size)]
-        return torch.cat(means).cpu().numpy()
+
+        def score(rows: np.ndarray) -> np.ndarray:
+            batches = crops[rows[0] : rows[-1] + 1].split(self._batch_size)
+            with self._runtime.turn, self._runtime.repeatable():
+                return torch.cat([self._network(batch).mean((1, 2)) / 3 for batch in batches]).cpu().numpy()
+
+        return np.concatenate([part for _, part in backing_off(score, np.arange(len(crops)))])
 
     def stream(
         self, patches: Patches, order: Callable[[list], Iterator] = iter

@@ -6,9 +6,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from napari_ttt.inference.collection import Collection, TissueSource, collect
 from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, silent
@@ -16,6 +18,7 @@ from napari_ttt.shift.survey import MAX_PATCHES, Seen, classify_and_survey
 
 PROFILE_NAME = "the training data"
 MIN_MAP_PATCHES = 16
+_HASHED_PATCHES = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +34,12 @@ class Reference(Seen):
 
     @cached_property
     def digest(self) -> str:
-        """Tells apart references of one name."""
+        """Tells apart references of one name. It is the same on every device."""
+        if self.patches is not None:
+            few = self.patches.subset(self.patches.sample_indices(_HASHED_PATCHES, seed=0))
+            return hashlib.sha256(
+                load_pixels(few, torch.device("cpu")).numpy().tobytes() + self.slides.tobytes()
+            ).hexdigest()
         sums = sorted(self.features[layer].sum(dtype=float) for layer in self.features)
         return hashlib.sha256(np.array(sums).tobytes() + self.kinds.tobytes()).hexdigest()
 

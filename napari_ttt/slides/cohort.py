@@ -50,18 +50,32 @@ def _slides_of(source: Path) -> Iterator[Listed]:
 
 def _under(folder: Path) -> list[Path]:
     """Beside or above other slides, a PNG or JPEG is taken for a thumbnail."""
-    slides, pictures = [], []
-    for parent, folders, names in os.walk(folder):
-        here = Path(parent)
+    slides, pictures, visited = [], [], set()
+
+    def refuse(error: OSError) -> None:
+        raise Error(f"{error.filename} cannot be read ({error.strerror}): move it out, or list the slides instead.")
+
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := (here := Path(parent)).resolve()) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
         files = [here / name for name in sorted(names) if not name.startswith(".")]
         named = [path for path in files if path.suffix.lower() in SLIDE_SUFFIXES]
         parts = slide_files_in(here)
         if here == folder and len(named) == 1 and parts == named and len(folders) == 1:  # one MIRAX slide
             return [folder]
         slides += [*named, *([here] if set(parts) - set(named) else [])]
-        pictures += [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES and here == folder]
-        folders[:] = sorted(name for name in folders if not name.startswith((".", "__")))
+        pictures += [path for path in files if path.suffix.lower() in PICTURE_SUFFIXES]
+        folders[:] = sorted(
+            name for name in folders if not name.startswith((".", "__")) and not _holds_results(here / name)
+        )
     return slides or pictures
+
+
+def _holds_results(folder: Path) -> bool:
+    """Their plots are no slides."""
+    return any(folder.glob("*-summary.csv")) and any(folder.glob("*/*.json"))
 
 
 def _read_list(path: Path) -> Iterator[Listed]:

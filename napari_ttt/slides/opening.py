@@ -31,9 +31,9 @@ def open_slide(source: str | os.PathLike[str] | Any, mpp: float | None = None, *
             raise Error(f"A {type(source).__name__} is no slide: give a path, or an RGB array.")
         return Slide(Path("array"), ArrayReader(levels), mpp, icc=icc)
     path = Path(source).expanduser()
-    if not path.exists():
-        raise Error(f"{path} does not exist: check the path.")
     try:
+        if not path.exists():
+            raise Error(f"{path} does not exist: check the path.")
         return Slide(path.resolve() if path.is_dir() else path, _reader_for(path), mpp, icc=icc)
     except (openslide.OpenSlideError, *DECODING_ERRORS) as error:
         raise Error(f"{path.name} cannot be opened ({error}): copy or export it again.") from error

@@ -59,7 +59,7 @@ def examine_new_region(job: Job, analysis: Analysis, request: Request, topic: st
     if class_map and class_map.is_complete and region == analysis.whole_slide:
         before, seen = (
             class_map.as_prediction(analysis.model.classes),
-            None if class_map.stored else class_map.survey.seen(),
+            None if class_map.stored or class_map.precision == "int8" else class_map.survey.seen(),
         )
     else:
         before, seen = predict_and_survey(analysis.select(region), analysis.model, analysis.runtime, job.progress)

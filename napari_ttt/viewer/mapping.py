@@ -89,7 +89,7 @@ def _nearest_first(
     job: Job, pace: Pace, patches: SlidePatches, is_reached: np.ndarray, chunks: list[np.ndarray]
 ) -> Iterator[np.ndarray]:
     """The chunks that are left, always going on from the middle of the current view."""
-    chunks = [chunk for chunk in chunks if not is_reached[chunk].any()]
+    chunks = [chunk[~is_reached[chunk]] for chunk in chunks if not is_reached[chunk].all()]
     x, y = np.array([patches.grid.centres(patches.cells[chunk]).mean(0) for chunk in chunks]).reshape(-1, 2).T
     for _ in chunks:
         while pace.should_wait():
