@@ -19,7 +19,7 @@ from napari_ttt.results.records import runs_on
 from napari_ttt.results.reopening import read_results
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
 from napari_ttt.slides.grid import Grid
-from napari_ttt.slides.masks import pair_with_masks
+from napari_ttt.slides.masks import name_values, pair_with_masks
 from napari_ttt.tasks.augment import AUGMENTATIONS
 from napari_ttt.training.annotated import Cut
 from napari_ttt.training.masked import UNLABELLED, read_masked
@@ -106,12 +106,30 @@ def test_its_results_are_written_by_cell_and_reopen(nest, unet, unet_folder, tmp
 def test_evaluate_reports_f1(masked, unet_folder, tmp_path, capsys):
     options = ["--methods", "adabn", "--sizes", "8", "--repeats", "2", "--slides", "b", "--out", str(tmp_path / "out")]
     assert main(["evaluate", str(masked), "--model", str(unet_folder), *options]) == 0
-    with (tmp_path / "out/cells.csv").open() as file:
-        (balanced,) = (row for row in csv.DictReader(file) if row["mix"] == "balanced")
+    with (tmp_path / "out/f1.csv").open() as file:
+        rows = {row["method"]: float(row["f1_dark"]) for row in csv.DictReader(file)}
+    found = ttt.predict(ttt.open_slide(masked / "b.png", mpp=0.5), ttt.load_model(unet_folder), tissue_only=False)
+    truth = np.asarray(Image.open(masked / "b_dark.png"))[found.boxes[:, 1] + 1, found.boxes[:, 0] + 1]
+    expected = 2 * np.sum(truth & (found.labels == 1)) / (truth.sum() + found.labels.sum())
+    assert rows["unadapted"] == pytest.approx(expected, abs=0.015) and rows["adabn"] != rows["unadapted"]
+    assert f"dark {rows['adabn']:.3f}" in capsys.readouterr().out
     assert (
-        float(balanced["f1_before"]) > 0.7
-        and f"F1 on balanced regions {float(balanced['f1_before']):.2f}"[:-1] in capsys.readouterr().out
+        main(
+            [
+                "train",
+                str(masked),
+                "--segment",
+                "--mpp",
+                "0.5",
+                "--test",
+                str(masked / "b.png"),
+                "--out",
+                str(tmp_path / "m"),
+            ]
+        )
+        == 1
     )
+    assert "among both" in capsys.readouterr().err
 
 
 def test_f1_is_the_formula_for_patches_and_for_areas():
@@ -155,7 +173,8 @@ def test_annotated_slides_train_one(nest, tmp_path):
 
 def test_masks_as_people_save_them_give_the_same_classes(masked, tmp_path):
     def read(source, names=None, masks=None):
-        data = read_masked(pair_with_masks([source], masks), 0.5, Cut(64, 64, 0.5), 64, names)
+        pairs = pair_with_masks([source], masks)
+        data = read_masked(pairs, 0.5, Cut(64, 64, 0.5), 64, name_values(pairs, names))
         return data.masks.read(np.arange(len(data)), CPU).numpy()
 
     expected = read(masked)
@@ -170,11 +189,11 @@ def test_masks_as_people_save_them_give_the_same_classes(masked, tmp_path):
         )
     assert np.array_equal(read(tmp_path), expected) and np.array_equal(read(tmp_path / "Images"), expected)
     assert set(np.unique(read(tmp_path, ["-", "dark"]))) == {0, UNLABELLED}
-    with pytest.raises(ttt.Error, match="values 90, 13107200, and 3 classes"):
+    with pytest.raises(ttt.Error, match="values 90, 13107200: name each"):
         read(tmp_path, list("xyz"))
     for picture, message in (
         (Image.open(masked / "a.png"), "one value a class"),
-        (Image.new("1", (9, 9)), "not the size"),
+        (Image.new("RGB", (9, 9), (0, 0, 90)), "not the size"),
     ):
         picture.save(tmp_path / "Masks/A.TIF")
         with pytest.raises(ttt.Error, match=message):

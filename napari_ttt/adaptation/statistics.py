@@ -46,10 +46,14 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
         hook.remove()
 
 
+def most_at_once(target: Target) -> int:
+    return SAMPLE_PATCHES // 4 if target.model.config.is_segmenter else SAMPLE_PATCHES  # a decoder's maps are large
+
+
 def take_statistics(target: Target, network: Network, pixels: Tensor, source_share: float = 0, depth: int = 0) -> None:
     """The patches' own statistics, blended with the source's."""
 
     def blend(name: str, observed: Moments, source: Moments) -> Moments:
         return observed[0].lerp(source[0], source_share), observed[1].lerp(source[1], source_share)
 
-    restate_batch_norms(target, network, pixels[:: -(-len(pixels) // SAMPLE_PATCHES)], blend, depth)
+    restate_batch_norms(target, network, pixels[:: -(-len(pixels) // most_at_once(target))], blend, depth)

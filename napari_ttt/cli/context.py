@@ -8,8 +8,8 @@ import numpy as np
 from napari_ttt.adaptation.api import adapt, apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.cli.options import given_model
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
+from napari_ttt.cli.options import add_settings, given_model
+from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, method_settings, slide_parser
 from napari_ttt.context.border import FILLS, Borders
 from napari_ttt.context.sweep import ContextSweep, companion
 from napari_ttt.errors import Error
@@ -31,7 +31,9 @@ def run(arguments: list[str]) -> int:
     second = parser.add_mutually_exclusive_group()
     second.add_argument("--versus", metavar="MODEL", help="a second model, for the same tables and plots")
     second.add_argument("--adapt", choices=METHODS, help="compare with the model as this method adapts it")
+    add_settings(parser, METHODS)
     options = parser.parse_args(arguments)
+    settings = method_settings(options)
     runs = SlideRuns(options)
     model = runs.model
     Borders.of(model.config, options.centre, options.fill)
@@ -39,7 +41,9 @@ def run(arguments: list[str]) -> int:
 
     def on_slide(job: SlideRun) -> str:
         patches = job.select()
-        other = adapt(job.slide, model, job.region, options.adapt, **job.keywords) if options.adapt else versus
+        other = (
+            adapt(job.slide, model, job.region, options.adapt, **job.keywords, **settings) if options.adapt else versus
+        )
         return _sweep(options, runs, patches, other, job.truth(patches.boxes), job.folder, job.record, job.progress)
 
     def on_patches(path: Path, folder: Path, progress: Progress) -> str:
@@ -49,7 +53,9 @@ def run(arguments: list[str]) -> int:
         data = data.fitted_to(model.config)
         other = versus
         if options.adapt:
-            other = apply_method(configure(options.adapt, {}), Target(model, [data.patches], runs.runtime, 0, progress))
+            other = apply_method(
+                configure(options.adapt, settings), Target(model, [data.patches], runs.runtime, 0, progress)
+            )
         truth = data.labels if any(data.classes) else None
         record = {**describe_model(model), "patches": path.resolve().name, **runs.runtime.record}
         return _sweep(options, runs, data.patches, other, truth, folder, record, progress)

@@ -10,6 +10,7 @@ from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.evaluation.assembly import MIXES, assemble
 from napari_ttt.evaluation.contenders import parse_contender, step_size_contender
+from napari_ttt.evaluation.overlap import f1_by_method, pooling_tiles
 from napari_ttt.evaluation.scores import pool, score_cells
 from napari_ttt.evaluation.trials import AS_IS, Bench, Trial
 from napari_ttt.files import new_folder, require_vacant
@@ -17,9 +18,10 @@ from napari_ttt.inference.labelled import LabelledPatches, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Step
-from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells
+from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells, write_f1s
 from napari_ttt.results.tables import write_record
 from napari_ttt.results.writers import describe_model
+from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
 from napari_ttt.training.masked import by_main_class
 from napari_ttt.training.split import HALVES, take_half
@@ -34,13 +36,14 @@ def run(arguments: list[str]) -> int:
     require_vacant(options.out)
     data = _read_data(options, model)
     slides = assemble(data, options.sizes, options.repeats, options.seed)
-    if not slides:
+    if not slides and data.masks is None:
         raise Error(f"{len(data)} patches are too few for regions of these sizes: choose smaller --sizes.")
 
     trials: dict[str, list[Trial]] = defaultdict(list)
     done, total = 0, len(options.shifts) * len(methods) * sum(len(slide.regions) for slide in slides)
     with progress_bar() as progress:
-        for shift in options.shifts:
+        f1s = {} if data.masks is None else f1_by_method(model, data, methods, runtime, options.seed, progress)
+        for shift in options.shifts if slides else ():
             bench = Bench("patches", model, data, slides, shift, runtime, options.seed)
             for name, method in methods.items():
                 for trial in bench.run(method):
@@ -55,12 +58,21 @@ def run(arguments: list[str]) -> int:
         **runtime.record,
     }
     with new_folder(options.out) as draft:
-        write_cells(draft / "cells.csv", trials, scored)
-        plot_gains(draft / "gains.png", scored)
-        if options.step_sizes:
+        if f1s:
+            write_f1s(draft / "f1.csv", model.classes, f1s)
+        if scored:
+            write_cells(draft / "cells.csv", trials, scored)
+            plot_gains(draft / "gains.png", scored)
+        if scored and options.step_sizes:
             plot_step_sizes(draft / "step-sizes.png", scored, options.step_sizes)
         write_record(draft / "run.json", record)
-    _print_summary(trials, scored)
+    if scored:
+        _print_summary(trials, scored)
+    for name, values in f1s.items():
+        print(
+            f"F1, {name}:",
+            ", ".join(f"{label} {value:.3f}" for label, value in zip(model.classes, values, strict=True)),
+        )
     print(f"Saved in {options.out}. For sensitivity, the positive class is {record['positive_class']}.")
     return 0
 
@@ -99,12 +111,16 @@ def _parse(arguments: list[str]) -> Namespace:
 
 def _read_data(options: Namespace, model: Model) -> LabelledPatches:
     if model.config.is_segmenter:
-        data = by_main_class(given_masked([options.data], options, model.config, None, model.classes), model.config)
+        data = by_main_class(
+            given_masked(pair_with_masks([options.data], options.masks), options, model.config, None, model.classes),
+            model.config,
+        )
     else:
         data = read_labelled(options.data, model.classes).fitted_to(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))
-    return take_half(data, options.half) if options.half else data
+    data = take_half(data, options.half) if options.half else data
+    return data if data.masks is None else pooling_tiles(data)
 
 
 def _print_summary(trials: dict[str, list[Trial]], scored: Scored) -> None:
@@ -114,9 +130,6 @@ def _print_summary(trials: dict[str, list[Trial]], scored: Scored) -> None:
     for name, cells in scored.items():
         estimates = [*(pool(by_mix(cells, mix)) for mix in MIXES), pool(cells.values(), "minority_recall")]
         print(f"{name:{width}}", *(f"{gain_text(estimate):>22}" for estimate in estimates))
-    for name, cells in scored.items():
-        if f1 := pool(by_mix(cells, "balanced"), "f1"):
-            print(f"{name}: F1 on balanced regions {f1.before[0]:.3f} → {f1.after[0]:.3f}")
     for name, members in trials.items():
         if reasons := Counter(trial.declined for trial in members if trial.declined):
             print(f"{name} left {reasons.total()} of {len(members)} regions unadapted: {reasons.most_common(1)[0][0]}")

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
-from napari_ttt.cli.options import add_settings, given_settings
-from napari_ttt.cli.slide_runs import SlideRun
-from napari_ttt.errors import Error
+from napari_ttt.cli.options import add_settings
+from napari_ttt.cli.slide_runs import SlideRun, method_settings
 from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.inference.prediction import predict
 from napari_ttt.results.tables import Record
@@ -28,11 +27,7 @@ class Predicting(CohortCommand):
     name = "predict"
 
     def __init__(self, options: Namespace) -> None:
-        self._given = given_settings(options, METHODS)
-        if self._given and not options.adapt:
-            raise Error(
-                f"--{next(iter(self._given)).replace('_', '-')} is a setting of a method: name one with --adapt."
-            )
+        self._given = method_settings(options)
         self._method = configure(options.adapt, self._given) if options.adapt else None
         self._geojson = {"cropped": not options.no_crop} if options.geojson else None
         self.uses_profile = self._method is not None

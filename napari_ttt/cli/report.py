@@ -2,7 +2,8 @@
 
 from napari_ttt.adaptation.api import adapt
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, slide_parser
+from napari_ttt.cli.options import add_settings
+from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, method_settings, slide_parser
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import replacing
 from napari_ttt.results.report import REPORT_FILE, write_report
@@ -22,7 +23,9 @@ _RECORD_FILE = "report.json"
 def run(arguments: list[str]) -> int:
     parser = slide_parser("report")
     parser.add_argument("--adapt", choices=METHODS, default="auto", help="default: auto")
+    add_settings(parser, METHODS)
     options = parser.parse_args(arguments)
+    settings = method_settings(options)
     slides = list_slides(options.slides)
     options.slides = [each.path for each in slides]
     runs = SlideRuns(options)
@@ -32,7 +35,7 @@ def run(arguments: list[str]) -> int:
         before, seen = predict_and_survey(job.select(), model, runtime, job.progress)
         patches = before.patches
         found = RegionResults(job.region or Region.box(*job.slide.bounds), before, truth=job.truth(before.boxes))
-        adapted = adapt(job.slide, model, job.region, options.adapt, **job.keywords)
+        adapted = adapt(job.slide, model, job.region, options.adapt, **job.keywords, **settings)
         assert adapted.report is not None
         after, again = (
             (before, None) if adapted.report.declined else predict_and_survey(patches, adapted, runtime, job.progress)

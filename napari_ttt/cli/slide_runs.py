@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from napari_ttt.adaptation.api import configure
+from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
-from napari_ttt.cli.options import add_slide_options, command_parser, given_model
+from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import folder_name, require_writable
@@ -64,6 +66,16 @@ def slide_parser(name: str, slides_help: str | None = None) -> ArgumentParser:
     place.add_argument("--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels")
     add_annotation_options(parser, place)
     return parser
+
+
+def method_settings(options: Namespace) -> dict[str, Any]:
+    """Those given for the method that --adapt names, checked."""
+    settings = given_settings(options, METHODS)
+    if options.adapt:
+        configure(options.adapt, settings)
+    elif settings:
+        raise Error(f"--{next(iter(settings)).replace('_', '-')} is a setting of a method: name one with --adapt.")
+    return settings
 
 
 class SlideRuns:

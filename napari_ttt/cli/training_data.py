@@ -17,6 +17,7 @@ from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
+from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
 from napari_ttt.training.cyclegan import colours_of
@@ -67,8 +68,11 @@ def read_data(
 
 def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPatches) -> LabelledPatches:
     if settings.segment:
-        middle = settings.centre or data.side_px // 2
-        return given_masked([options.test], options, _cut(settings), middle, data.classes)
+        middle, pairs = settings.centre or data.side_px // 2, pair_with_masks([options.test], None)
+        trained_on = options.data if options.annotations else pair_with_masks(options.data, options.masks)
+        for path in {path.resolve() for path in pairs} & {path.resolve() for path in trained_on}:
+            raise Error(f"{path} is among both the training and the test images: keep the two apart.")
+        return given_masked(pairs, options, _cut(settings), middle, data.classes)
     folders = class_folders(options.test) if options.test.is_dir() else []
     by_domain = options.domains and not any(find_class(folder.name, data.classes) >= 0 for folder in folders)
     test = read_labelled(options.test, data.classes, by_domain=by_domain, resized_px=settings.resize)
@@ -84,7 +88,7 @@ def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPat
 
 def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
     if settings.segment:
-        return given_masked(options.data, options, _cut(settings), options.stride)
+        return given_masked(pair_with_masks(options.data, options.masks), options, _cut(settings), options.stride)
     if options.masks or options.classes:
         raise Error("--masks and --classes are for a U-Net: pass --segment too.")
     path, *others = options.data

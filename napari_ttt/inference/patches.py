@@ -136,8 +136,9 @@ class JoinedPatches(Patches):
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         owners, rows = self.owners[indices], self.rows[indices]
-        pixels = torch.cat([self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)])
-        return pixels[np.argsort(np.argsort(owners, kind="stable")).tolist()]
+        parts = [self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)]
+        require_one_size(parts)
+        return torch.cat(parts)[np.argsort(np.argsort(owners, kind="stable")).tolist()]
 
     def overlapping(self, chosen: np.ndarray) -> np.ndarray:
         touched = chosen.copy()
@@ -151,6 +152,11 @@ class JoinedPatches(Patches):
 
     def subset(self, indices: np.ndarray) -> "JoinedPatches":
         return replace(self, owners=self.owners[indices], rows=self.rows[indices])
+
+
+def require_one_size(parts: Sequence[Tensor]) -> None:
+    if len({part.shape[1:] for part in parts}) > 1:
+        raise Error("This tissue gives patches of different sizes: use slides alone, or patches of one size.")
 
 
 def on_device(pixels: np.ndarray, device: torch.device) -> Tensor:

@@ -50,7 +50,7 @@ class Prediction:
         """(n, 4): each whole patch's x, y, width, height in level-0 pixels, or each cell's."""
         return self.patches.grid.painted.boxes(self.patches.painted_cells)
 
-    @property
+    @cached_property
     def labels(self) -> np.ndarray:
         """(n,): each patch's most probable class, as an index into `classes`."""
         return self.probabilities.argmax(1)
@@ -95,10 +95,10 @@ def constant_note(probabilities: np.ndarray) -> str:
 
 def count_changes(before: Prediction, after: Prediction) -> list[tuple[str, str, int]]:
     """Each class that became another, and on how many patches: the commonest first."""
-    pairs = np.c_[before.labels, after.labels][before.labels != after.labels]
-    moves, counts = np.unique(pairs, axis=0, return_counts=True)
-    ranked = np.argsort(-counts, kind="stable")
-    return [(before.classes[moves[row, 0]], before.classes[moves[row, 1]], int(counts[row])) for row in ranked]
+    classes = before.classes
+    counts = np.bincount((before.labels * len(classes) + after.labels)[before.labels != after.labels])
+    ranked = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)].tolist()
+    return [(classes[move // len(classes)], classes[move % len(classes)], int(counts[move])) for move in ranked]
 
 
 def describe_changes(before: Prediction, after: Prediction) -> str:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from napari_ttt.errors import Error
-from napari_ttt.inference.patches import Patches
+from napari_ttt.inference.patches import Patches, require_one_size
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.progress import Progress, Step, silent
 
@@ -37,6 +37,7 @@ def load_pixels(patches: Patches, device: torch.device, progress: Progress = sil
         done += len(indices)
         progress(Step("Reading", done, len(patches)))
     require_intact(done)
+    require_one_size(parts)
     return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]
 
 

@@ -12,6 +12,7 @@ from napari_ttt.evaluation.assembly import MIXES
 from napari_ttt.evaluation.contenders import step_size_contender
 from napari_ttt.evaluation.scores import METRICS, Estimate, Scores, pool
 from napari_ttt.evaluation.trials import Cell, Trial
+from napari_ttt.results.tables import number_cell, write_table
 
 Scored = Mapping[str, Mapping[Cell, Scores]]  # by method
 _PARTS = ("before", "after", "gain", "gain_low", "gain_high")
@@ -28,6 +29,11 @@ def write_cells(path: Path, trials: Mapping[str, Sequence[Trial]], scored: Score
             for cell, scores in cells.items():
                 numbers = (number for metric in METRICS for number in _numbers(scores.get(metric)))
                 table.writerow([method, *cell, regions[cell], declined[cell], *numbers])
+
+
+def write_f1s(path: Path, classes: Sequence[str], f1s: Mapping[str, np.ndarray]) -> None:
+    rows = ([name, *map(number_cell, values)] for name, values in f1s.items())
+    write_table(path, ["method", *(f"f1_{name}" for name in classes)], rows)
 
 
 def gain_text(estimate: Estimate | None) -> str:

@@ -50,7 +50,7 @@ class Grid:
     def split_up_to(self, most: int) -> "Grid":
         """As finely as a map of the whole slide has room for, in a power of two."""
         room = min(most, *self.stride_px, (_MAX_PAINTED_CELLS / self.rows / self.columns) ** 0.5)
-        return replace(self, split=2 ** max(0, int(np.log2(room))))
+        return replace(self, split=2 ** int(np.log2(max(1, room))))
 
     @property
     def painted(self) -> "Grid":

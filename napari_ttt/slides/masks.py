@@ -1,7 +1,7 @@
 """Images with masks, which are decoded when they are read and kept for a while."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from napari_ttt.slides.readers.array import MAX_PICTURE_PIXELS
 
 MAX_MASK_VALUES = 64
 _SUFFIXES = (*PICTURE_SUFFIXES, *TIFF_SUFFIXES, ".bmp")
+_NO_CLASS = ("", "mask", "masks", "label", "labels", "gt", "seg", "anno")
 _CACHE_BYTES = 768 * 2**20
 
 
@@ -36,10 +37,32 @@ def mask_values(path: Path) -> np.ndarray:
     return _decoded(path, is_mask=True)
 
 
-def distinct_values(path: Path) -> set[int]:
-    if len(values := np.unique(mask_values(path))) > MAX_MASK_VALUES:
-        raise Error(f"{path} has {len(values):,} values: save it as a PNG with one value a class, and no smoothing.")
-    return set(values.tolist())
+def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict[int, str]:
+    """Of all the masks. `given` are names from the lowest value up, or each is VALUE=NAME."""
+    colours: dict[int, object] = {}
+    for mask in pairs.values():
+        with _opened(mask) as image:
+            palette = image.getpalette() if image.mode == "P" else None
+        for value in np.unique(mask_values(mask))[: MAX_MASK_VALUES + 1].tolist():
+            if colours.setdefault(value, colour := palette and palette[3 * value :][:3]) != colour:
+                raise Error(f"{mask} has another palette than the other masks: save them all alike.")
+        if len(colours) > MAX_MASK_VALUES:
+            raise Error(f"With {mask} the masks have over {MAX_MASK_VALUES} values: save PNGs with one value a class.")
+    values = sorted(colours)
+    if given is None:
+        suffixes = sorted({mask.stem[len(image.stem) + 1 :].lower() for image, mask in pairs.items()})
+        if len(suffixes) > 1:
+            raise Error(f"The masks end in _{', _'.join(suffixes[:4])}: give each class its own value, and --classes.")
+        is_named = len(values) == 2 and suffixes[0] not in _NO_CLASS
+        given = ["other", suffixes[0]] if is_named else [f"value {value}" for value in values]
+    named = [each.partition("=") for each in given]
+    if all(value.isdecimal() and name for value, _, name in named):
+        names = {int(value): name for value, _, name in named}
+    else:
+        names = dict(zip(values, given, strict=True)) if len(given) == len(values) else {}
+    if set(values) - set(names):
+        raise Error(f"The masks have the values {', '.join(map(str, values))}: name each in --classes, as VALUE=NAME.")
+    return dict(sorted(names.items()))
 
 
 def pair_with_masks(sources: Sequence[Path], masks: Path | None) -> dict[Path, Path]:
@@ -49,7 +72,7 @@ def pair_with_masks(sources: Sequence[Path], masks: Path | None) -> dict[Path, P
         if not source.exists():
             raise Error(f"{source} does not exist: check the path.")
         folder = _subfolder(source, "images") or source if source.is_dir() else source.parent
-        mask_folder = masks or _subfolder(source if source.is_dir() and folder != source else folder.parent, "masks")
+        mask_folder = masks or (_subfolder(folder.parent, "masks") if folder.name.lower() == "images" else None)
         images = _pictures_in(folder)
         is_apart = mask_folder is not None and mask_folder.resolve() != folder.resolve()
         candidates = _pictures_in(mask_folder) if mask_folder and is_apart else images

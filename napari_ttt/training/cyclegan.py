@@ -121,7 +121,10 @@ def train_cyclegan(
     )
     for (step, _, ours), (_, _, theirs) in zip(*streams, strict=True):
         random = np.random.default_rng([settings.seed, 1, step])
-        real = [flip(random_crops(each, CROP_PX, random), random) / 127.5 - 1 for each in (ours, theirs)]
+        real = [
+            flip(random_crops(each, CROP_PX, random), random) / 127.5 - 1
+            for each in (ours[: len(theirs)], theirs[: len(ours)])
+        ]  # damaged tiles may shorten one
         optimiser.param_groups[0]["lr"] = settings.learning_rate * min(1, 2 * (1 - step / settings.steps))
         with runtime.repeatable():
             with runtime.autocast():

@@ -14,7 +14,7 @@ from napari_ttt.inference.labelled import LabelledPatches, slide_key
 from napari_ttt.inference.patches import JoinedPatches, Patches
 from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, select_patches
 from napari_ttt.names import find_class, name_key
-from napari_ttt.slides.masks import MAX_MASK_VALUES, Picture, distinct_values, mask_values
+from napari_ttt.slides.masks import Picture, mask_values
 from napari_ttt.slides.readers.array import ArrayReader
 from napari_ttt.slides.slide import Slide
 
@@ -52,23 +52,11 @@ def read_masked(
     mpp: float,
     shape: PatchShape,
     stride: int | None,
-    names: Sequence[str] | None,
+    named: Mapping[int, str],
     known: Sequence[str] | None = None,
 ) -> LabelledPatches:
-    """`names` are those of the masks' values, from the lowest up. A name may repeat, or be LEFT_OUT.
-
-    They must be among the `known` classes of a model, where those are given.
-    """
-    values = sorted(set().union(*map(distinct_values, pairs.values())))
-    if len(values) > MAX_MASK_VALUES:
-        raise Error(f"The masks have {len(values):,} different values: give each class the same one in every mask.")
-    if names is None:
-        suffix, *others = {mask.stem[len(image.stem) + 1 :].lower() for image, mask in pairs.items()}
-        is_named = len(values) == 2 and not others and suffix not in ("", "mask", "label", "labels", "gt", "seg")
-        names = ["other", suffix] if is_named else [f"value {value}" for value in values]
-    if len(names) != len(values):
-        listed = ", ".join(map(str, values))
-        raise Error(f"The masks have the values {listed}, and {len(names)} classes are named: name each in --classes.")
+    """A value's name may repeat, or be LEFT_OUT. The names must be among a model's `known` classes, where given."""
+    values, names = list(named), list(named.values())
     classes = tuple(known or {name_key(name): name for name in names if name != LEFT_OUT}.values())
     for name in (name for name in names if name != LEFT_OUT and find_class(name, classes) < 0):
         raise Error(f"The masks' {name!r} is not one of {', '.join(classes)}: name their values in --classes.")
@@ -90,7 +78,9 @@ def read_masked(
 
 
 def from_masks(parts: Sequence[Masks], classes: tuple[str, ...]) -> LabelledPatches:
-    """A patch's label is the rarest class of which it shows much, so that batches hold small objects too."""
+    """A patch's label is drawn from the classes that it shows, the rare ones first, so that batches hold all."""
+    if not classes:
+        raise Error("No pixel has a class: classify the shapes, or give --class-map or --classes.")
     shares = np.concatenate(
         [
             class_shares(replace(each, places=replace(each.places, side_px=_COUNTED_PX)), len(classes))[:, 0]
@@ -98,7 +88,8 @@ def from_masks(parts: Sequence[Masks], classes: tuple[str, ...]) -> LabelledPatc
         ]
     )
     is_present = shares >= np.minimum(_PRESENT_SHARE, shares.max(0).clip(min=1e-9) / 2)
-    labels = np.where(is_present, shares.sum(0), np.inf).argmin(1)
+    chances = is_present / is_present.sum(0).clip(min=1) ** 2
+    labels = (chances / np.random.default_rng(0).exponential(size=chances.shape)).argmax(1)
     slides = np.concatenate([np.full(len(each), slide_key(each.places.slide.path.stem)) for each in parts])
     blocks = (each.places.boxes[:, :2] // (_REGION_PATCHES * each.places.grid.patch_px) for each in parts)
     regions, unknown = (np.concatenate(list(blocks)) @ (1, 10**6)).astype(str), np.full(len(labels), "")

@@ -18,15 +18,18 @@ def load_model(
     facts: dict[str, Any] | None,
     loaded: Callable[..., None],
     ask: Ask | None,
+    offline: bool,
 ) -> None:
     """`where` is the device and the precision."""
     import napari_ttt.adaptation.methods  # noqa: F401  (the Adapt dock lists them, and must not wait)
     from napari_ttt.inference.runtime import choose_runtime
     from napari_ttt.models.foreign.facts import MissingFacts
+    from napari_ttt.models.hub import from_cache_only
 
     runtime = choose_runtime(*where)
     try:
-        job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
+        with from_cache_only(offline):
+            job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
     except Error as error:
         if ask and isinstance(error, MissingFacts):
             job.post(ask, f"{str(error).partition(': ')[0]}.", dict(error.known))

@@ -43,6 +43,12 @@ class Memory:
         if source := state.model_source:
             is_named = source in BUNDLED_MODELS or not Path(source).exists()
             now |= {"model": source if is_named else str(Path(source).absolute()), "facts": state.facts.get(source)}
+        self._update(now)
+
+    def forget_model(self) -> None:
+        self._update({"model": DEFAULT_MODEL, "facts": None})
+
+    def _update(self, now: dict[str, Any]) -> None:
         if (preferences := self.last.model_copy(update=now)) != self.last:
             self.last = preferences
             self._store.setValue(_KEY, preferences.model_dump_json())

@@ -41,6 +41,7 @@ class Scene:
     simulation: Simulation | None = None
     key: Key | None = None  # None is the classes
     readings: dict[str, np.ndarray] = field(default_factory=dict)  # further probabilities of the region's patches
+    baseline: np.ndarray | None = None  # what those are compared with, where it is not the region's map
     describe: Callable[[Cell], str | None] = lambda cell: None
 
 
@@ -92,7 +93,10 @@ def readout(scene: Scene, analysis: Analysis, display: Display, x: float, y: flo
     painted = grid.painted.cell_at(x, y)
     if result and (index := result.index_of(cell)) is not None:
         index = (index * grid.split + painted[0] % grid.split) * grid.split + painted[1] % grid.split
-        maps = {analysis.baseline: result.before.probabilities, **scene.readings}
+        maps = {
+            analysis.baseline: result.before.probabilities if scene.baseline is None else scene.baseline,
+            **scene.readings,
+        }
         rows = {name: values[index] for name, values in maps.items() if values[index].any()}
     elif class_map and class_map.labels[painted] >= 0:
         rows["This patch" if grid.split == 1 else "Here"] = class_map.probabilities[painted]
@@ -174,15 +178,22 @@ def _sizes_scene(analysis: Analysis, display: Display, result: RegionResult, swe
         [f"{sweep.context_px[size]} px" for size in sizes],
         [sweep.probabilities[size].repeat(analysis.grid.split**2, 0) for size in sizes],
     )
-    readings = dict(zip(titles, maps, strict=True))
+    readings, baseline = dict(zip(titles, maps, strict=True)), result.before.by_patch.repeat(analysis.grid.split**2, 0)
     caption = f"{analysis.baseline}, with {f'{titles[0]} of' if len(sizes) == 1 else 'less'} context in the region"
     if not all(sweep.is_done[size].all() for size in sizes):
         caption += " (unfinished)"
     if display.context_view is ContextView.CURTAIN:
         pane = _behind_curtain(analysis, display, result, maps[0], maps[-1])
-        return Scene(f"{caption}\nLeft: {titles[0]}\nRight: {titles[-1]}", around, [pane], True, readings=readings)
+        return Scene(
+            f"{caption}\nLeft: {titles[0]}\nRight: {titles[-1]}",
+            around,
+            [pane],
+            True,
+            readings=readings,
+            baseline=baseline,
+        )
     panes = [Pane(title, partial(_colours, display, each)) for title, each in zip(titles, maps, strict=True)]
-    return Scene(caption, around, panes, readings=readings)
+    return Scene(caption, around, panes, readings=readings, baseline=baseline)
 
 
 def _stability_scene(analysis: Analysis, display: Display, result: RegionResult, sweeping: Sweeping) -> Scene:

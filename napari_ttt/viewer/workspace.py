@@ -14,7 +14,7 @@ import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from napari_ttt.errors import Error
-from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, SAMPLE_SLIDES
+from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
@@ -90,7 +90,13 @@ class Workspace(QObject):
         return self.state.models[source].name if source in self.state.models else source
 
     def load_model(
-        self, source: str, then: Callable[[Model], None], facts: dict[str, Any] | None = None, ask: Ask | None = None
+        self,
+        source: str,
+        then: Callable[[Model], None],
+        facts: dict[str, Any] | None = None,
+        ask: Ask | None = None,
+        *,
+        offline: bool = False,
     ) -> None:
         """With `facts`, even none, it is read afresh."""
 
@@ -107,19 +113,23 @@ class Workspace(QObject):
             else:
                 where = (self.device, self.precision)
                 self.jobs.start(
-                    "model", "Loading the model", lambda job: load_model(job, source, where, facts, loaded, ask)
+                    "model",
+                    "Loading the model",
+                    lambda job: load_model(job, source, where, facts, loaded, ask, offline),
                 )
 
     def _choose_last_model(self) -> None:
         source, facts = self._memory.last.model, self._memory.last.facts
 
         def forget(problem: str, _: object) -> None:
-            self._memory.last = self._memory.last.model_copy(update={"model": DEFAULT_MODEL, "facts": None})
+            self._memory.forget_model()
             self.fail(f"Last time's model cannot be loaded. {problem}")
 
-        self.choose_model(source, facts, forget)
+        self.choose_model(source, facts, forget, offline=True)
 
-    def choose_model(self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None) -> None:
+    def choose_model(
+        self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None, *, offline: bool = False
+    ) -> None:
         def use(model: Model) -> None:
             with self.action():
                 self.state.model_source = source
@@ -127,7 +137,7 @@ class Workspace(QObject):
                 self.state.display = replace(self.state.display, probability_of=None, measure=None)
                 self._switch_analysis()
 
-        self.load_model(source, use, facts, ask)
+        self.load_model(source, use, facts, ask, offline=offline)
 
     def set_grid(self, stride: int, tissue_only: bool) -> None:
         with self.action():

@@ -5,7 +5,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
-from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, take_statistics
+from napari_ttt.adaptation.statistics import most_at_once, take_statistics
 
 
 class AdaBN(PooledMethod):
@@ -17,6 +17,6 @@ class AdaBN(PooledMethod):
 
     def run(self, target: Target) -> Outcome:
         target.require_batch_norm(self.name)
-        network, pixels = target.copy_network(), target.sample(SAMPLE_PATCHES)
+        network, pixels = target.copy_network(), target.sample(most_at_once(target))
         take_statistics(target, network, pixels, self.prior / (self.prior + len(pixels)), self.layers)
         return Outcome(network, f"Took the batch-norm statistics from {len(pixels)} patches.")

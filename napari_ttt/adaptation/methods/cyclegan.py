@@ -1,6 +1,7 @@
 """Translating the tissue to the source's stain, and leaving the model as it is: MDS1 (Gadermayr et al. 2019)."""
 
 import copy
+from contextlib import suppress
 from pathlib import Path
 from typing import ClassVar
 
@@ -23,7 +24,9 @@ class CycleGan(Method):
 
     @field_serializer("translator")
     def _without_its_path(self, folder: Path) -> str:
-        return f"{(translator := load_translator(folder)).name} (SHA-256 {translator.fingerprint[:12]})"
+        with suppress(Error):  # which `run` raises
+            return f"{(translator := load_translator(folder)).name} (SHA-256 {translator.fingerprint[:12]})"
+        return folder.name
 
     def run(self, target: Target) -> Outcome:
         if self.translator == Path():

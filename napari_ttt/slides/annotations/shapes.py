@@ -10,10 +10,12 @@ import shapely
 
 from napari_ttt.errors import Error
 from napari_ttt.names import find_class, name_key
+from napari_ttt.slides.grid import MAX_CELLS
 from napari_ttt.slides.region import Region
 
 UNNAMED = "unnamed"
 EVERYTHING_ELSE = "*"
+_MANY_POINTS = 200_000
 
 
 class Shape(NamedTuple):
@@ -64,6 +66,12 @@ class Annotations:
 
         `mapping` gives a model's class, or None, for names that match none. The name "*" is what no shape covers.
         """
+        if len(boxes) > _MANY_POINTS:  # as of a segmenter's cells, which lie on a lattice
+            (x, columns), (y, rows) = (
+                np.unique(each, return_inverse=True) for each in (boxes[:, :2] + boxes[:, 2:] / 2).T
+            )
+            if len(x) * len(y) <= MAX_CELLS:
+                return self.painter(classes, mapping)(x, y)[rows, columns]
         geometries, of_shape, elsewhere = self._ranked(classes, mapping)
         shapes, patches = shapely.STRtree(shapely.points(boxes[:, :2] + boxes[:, 2:] / 2)).query(
             geometries, "intersects"
@@ -73,7 +81,7 @@ class Annotations:
         return labels
 
     def painter(
-        self, classes: Sequence[str], mapping: Mapping[str, str | None]
+        self, classes: Sequence[str], mapping: Mapping[str, str | None] | None
     ) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
         """The same rule for every point of a lattice: from rising x and y, to (y, x) classes."""
         geometries, of_shape, elsewhere = self._ranked(classes, mapping)

@@ -78,7 +78,9 @@ class Findings(QTabWidget):
             report, (_, gain) = attempt.report, measured_gain(analysis, result, attempt)
             fields = METHODS[report.method].model_fields
             unusual = (f"{name} {value}" for name, value in report.settings.items() if value != fields[name].default)
-            changed = "declined" if report.declined else f"{len(attempt.changed):,}"
+            changed = (
+                "declined" if report.declined else f"{np.count_nonzero(result.before.labels != attempt.after.labels):,}"
+            )
             rows.append([", ".join([report.method, *unusual]), changed, _points(gain) if gain else "–"])
         self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
         for row, attempt in enumerate(result.attempts):

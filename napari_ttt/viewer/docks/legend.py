@@ -37,8 +37,8 @@ def key_for(analysis: Analysis, scene: Scene) -> Key:
     areas: dict[str, np.ndarray | None] = {}
     baseline = analysis.baseline.partition(" (")[0]
     if result:
-        areas[baseline] = result.before.areas_mm2
-        for name, values in list(scene.readings.items())[-1:]:
+        before = result.before.probabilities if scene.baseline is None else scene.baseline
+        for name, values in [(baseline, before), *list(scene.readings.items())[-1:]]:
             labels = values.argmax(1)[values.any(1)]
             areas[name] = np.bincount(labels, minlength=len(classes)) * analysis.cell_mm2
     else:
