@@ -23,9 +23,10 @@ from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS, auto
 from napari_ttt.cli import main
-from napari_ttt.inference.engine import engine_for, load_pixels
+from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.patches import FilePatches, LoadedPatches
+from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import Profile
@@ -53,7 +54,8 @@ def adapt(slide, model, region, method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path):
+def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path, tinter, monkeypatch):
+    monkeypatch.setitem(QUICK, "cyclegan", {"translator": tinter})
     used, fresh = model_for(method), model_for(method)
     untouched = copy.deepcopy(used.network)
     ttt.predict(nest, adapt(ttt.open_slide(SAMPLE_SLIDES["prostate"]), used, A, method), A)

@@ -41,9 +41,13 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
 
     hooks = [norm.register_forward_pre_hook(partial(restate, name)) for name, norm in norms.items()]
     with suppress(_DeepEnough), target.runtime.repeatable(), target.runtime.autocast():
-        network.encode(pixels)
+        network.last_features(pixels)
     for hook in hooks:
         hook.remove()
+
+
+def most_at_once(target: Target) -> int:
+    return SAMPLE_PATCHES // 4 if target.model.config.is_segmenter else SAMPLE_PATCHES  # a decoder's maps are large
 
 
 def take_statistics(target: Target, network: Network, pixels: Tensor, source_share: float = 0, depth: int = 0) -> None:
@@ -52,4 +56,4 @@ def take_statistics(target: Target, network: Network, pixels: Tensor, source_sha
     def blend(name: str, observed: Moments, source: Moments) -> Moments:
         return observed[0].lerp(source[0], source_share), observed[1].lerp(source[1], source_share)
 
-    restate_batch_norms(target, network, pixels[:: -(-len(pixels) // SAMPLE_PATCHES)], blend, depth)
+    restate_batch_norms(target, network, pixels[:: -(-len(pixels) // most_at_once(target))], blend, depth)

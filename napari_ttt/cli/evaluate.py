@@ -4,11 +4,13 @@ from argparse import Namespace
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.evaluation.assembly import MIXES, assemble
 from napari_ttt.evaluation.contenders import parse_contender, step_size_contender
+from napari_ttt.evaluation.overlap import f1_by_method, pooling_tiles
 from napari_ttt.evaluation.scores import pool, score_cells
 from napari_ttt.evaluation.trials import AS_IS, Bench, Trial
 from napari_ttt.files import new_folder, require_vacant
@@ -16,10 +18,12 @@ from napari_ttt.inference.labelled import LabelledPatches, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Step
-from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells
+from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells, write_f1s
 from napari_ttt.results.tables import write_record
 from napari_ttt.results.writers import describe_model
+from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
+from napari_ttt.training.masked import by_main_class
 from napari_ttt.training.split import HALVES, take_half
 
 
@@ -32,13 +36,14 @@ def run(arguments: list[str]) -> int:
     require_vacant(options.out)
     data = _read_data(options, model)
     slides = assemble(data, options.sizes, options.repeats, options.seed)
-    if not slides:
+    if not slides and data.masks is None:
         raise Error(f"{len(data)} patches are too few for regions of these sizes: choose smaller --sizes.")
 
     trials: dict[str, list[Trial]] = defaultdict(list)
     done, total = 0, len(options.shifts) * len(methods) * sum(len(slide.regions) for slide in slides)
     with progress_bar() as progress:
-        for shift in options.shifts:
+        f1s = {} if data.masks is None else f1_by_method(model, data, methods, runtime, options.seed, progress)
+        for shift in options.shifts if slides else ():
             bench = Bench("patches", model, data, slides, shift, runtime, options.seed)
             for name, method in methods.items():
                 for trial in bench.run(method):
@@ -53,12 +58,21 @@ def run(arguments: list[str]) -> int:
         **runtime.record,
     }
     with new_folder(options.out) as draft:
-        write_cells(draft / "cells.csv", trials, scored)
-        plot_gains(draft / "gains.png", scored)
-        if options.step_sizes:
+        if f1s:
+            write_f1s(draft / "f1.csv", model.classes, f1s)
+        if scored:
+            write_cells(draft / "cells.csv", trials, scored)
+            plot_gains(draft / "gains.png", scored)
+        if scored and options.step_sizes:
             plot_step_sizes(draft / "step-sizes.png", scored, options.step_sizes)
         write_record(draft / "run.json", record)
-    _print_summary(trials, scored)
+    if scored:
+        _print_summary(trials, scored)
+    for name, values in f1s.items():
+        print(
+            f"F1, {name}:",
+            ", ".join(f"{label} {value:.3f}" for label, value in zip(model.classes, values, strict=True)),
+        )
     print(f"Saved in {options.out}. For sensitivity, the positive class is {record['positive_class']}.")
     return 0
 
@@ -66,7 +80,13 @@ def run(arguments: list[str]) -> int:
 def _parse(arguments: list[str]) -> Namespace:
     parser = command_parser("evaluate")
     add = parser.add_argument
-    add("data", type=Path, help="patches that the model never saw, at its scale: class folders or a CSV list")
+    add(
+        "data",
+        type=Path,
+        help="patches that the model never saw, at its scale: class folders, a CSV list, or images with masks",
+    )
+    add_mask_options(parser)
+    add("--slide-mpp", type=float, help="µm per pixel of images with masks (default: the model's)")
     add_model_option(parser)
     add("--out", type=Path, required=True, help="the folder to make")
     add(
@@ -90,10 +110,17 @@ def _parse(arguments: list[str]) -> Namespace:
 
 
 def _read_data(options: Namespace, model: Model) -> LabelledPatches:
-    data = read_labelled(options.data, model.classes).fitted_to(model.config)
+    if model.config.is_segmenter:
+        data = by_main_class(
+            given_masked(pair_with_masks([options.data], options.masks), options, model.config, None, model.classes),
+            model.config,
+        )
+    else:
+        data = read_labelled(options.data, model.classes).fitted_to(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))
-    return take_half(data, options.half) if options.half else data
+    data = take_half(data, options.half) if options.half else data
+    return data if data.masks is None else pooling_tiles(data)
 
 
 def _print_summary(trials: dict[str, list[Trial]], scored: Scored) -> None:

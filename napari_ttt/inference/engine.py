@@ -1,9 +1,7 @@
 """Patches in, probabilities and features out."""
 
 import copy
-import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,14 +13,16 @@ from torch import Tensor, nn
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.kernels import fuse, has_kernels
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
+from napari_ttt.inference.outputs import Outputs, in_order
+from napari_ttt.inference.patches import Layout, Patches
+from napari_ttt.inference.reading import backing_off, map_chunks
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import blank_levels, is_nearly_blank, kinds_of
+from napari_ttt.models.profile import blank_levels, is_nearly_blank
+from napari_ttt.models.segmenter import Segmenter
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.entropy import stepped_for
 
@@ -32,22 +32,7 @@ _CPU_BATCH_PIXELS = 200_000
 _GPU_BATCH_PIXELS = 13_000_000
 _MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
-_gpu_turn = threading.Lock()
-
-
-class Outputs(NamedTuple):
-    probabilities: np.ndarray
-    features: dict[str, np.ndarray]  # per-filter spatial means, (n, filters), by layer
-    blank_levels: np.ndarray  # (n,); like the features, empty where no layer was asked for
-    indices: np.ndarray = np.empty(0, int)  # of the patches, once chunks are joined. Damaged ones are not among them
-
-    @property
-    def kinds(self) -> np.ndarray:
-        return kinds_of(self.probabilities.argmax(1), self.blank_levels)
-
-    def take(self, rows: np.ndarray) -> "Outputs":
-        features = {layer: values[rows] for layer, values in self.features.items()}
-        return Outputs(self.probabilities[rows], features, self.blank_levels[rows])
+Mask = Callable[[Tensor], Tensor]
 
 
 class _Pass(NamedTuple):
@@ -64,8 +49,6 @@ class Engine:
         self._is_on_cpu = on_cpu = runtime.device.type == "cpu"
         self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
         self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else min(self.batch_size, _GPU_CHUNK_PATCHES)
-        # Workers read side by side but use a GPU in turn, which bounds its memory.
-        self._turn: AbstractContextManager = nullcontext() if on_cpu else _gpu_turn
         self._patch_step = network.patch_step
         if self._patch_step:
             self.chunk_size = 1 if on_cpu else 16
@@ -75,7 +58,7 @@ class Engine:
         self._passes = [_Pass(self._tuned("fp32"), "fp32", 0)]  # the coarsest first
         if (precision := runtime.precision) != "fp32" and not network.needs_fp32:
             reduced = self._tuned(precision)
-            with self._turn, runtime.repeatable():
+            with runtime.turn, runtime.repeatable():
                 if not network.is_foreign or rounds_safely(reduced, self._passes[0].network, runtime.device):
                     self._passes.insert(0, _Pass(reduced, precision, _NEAR_TIE[precision]))
         self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
@@ -108,32 +91,39 @@ class Engine:
     @torch.inference_mode()
     def rounded_logits(self, pixels: Tensor) -> Tensor:
         """With no near tie redone."""
-        return self._logits(self._passes[0].network, pixels)
+        return self._in_batches(self._passes[0].network, pixels)
 
     @torch.inference_mode()
     def run(
-        self, pixels: Tensor, layers: Sequence[str] = (), mask: Callable[[Tensor], Tensor] | None = None
+        self, pixels: Tensor, layers: Sequence[str] = (), mask: Mask | None = None, layout: Layout | None = None
     ) -> Outputs:
         """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
         parts = backing_off(
-            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask), np.arange(len(pixels))
+            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask, layout), np.arange(len(pixels))
         )
         return parts[0][1] if len(parts) == 1 else in_order(parts)
 
-    def _route(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
+    def _route(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
         if self._for_blank is None:
-            return self._run(pixels, layers, mask)
+            return self._run(pixels, layers, mask, layout)
         is_blank = is_nearly_blank(pixels, self._plain.colour)
         routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
         return in_order(
-            [(rows, engine._run(pixels[rows.tolist()], layers, mask)) for engine, rows in routes.items() if len(rows)]
+            [
+                (rows, engine._run(pixels[rows.tolist()], layers, mask, layout))
+                for engine, rows in routes.items()
+                if len(rows)
+            ]
         )
 
-    def _run(self, pixels: Tensor, layers: Sequence[str], mask: Callable[[Tensor], Tensor] | None) -> Outputs:
-        shown = mask(pixels) if mask else pixels
-        with self._turn, self.runtime.repeatable(), collecting(layers) as taken:
+    def _run(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
+        shown, cells = mask(pixels) if mask else pixels, None
+        with self.runtime.turn, self.runtime.repeatable(), collecting(layers) as taken:
             if self._patch_step:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
+            elif layout and isinstance(segmenter := self._passes[0].network, Segmenter):
+                painted = self._in_batches(lambda batch: segmenter.cell_probabilities(batch, *layout), shown)
+                probabilities, cells = painted.mean(1), painted.cpu().numpy()
             else:
                 probabilities = self._without_near_ties(shown, self._passes).softmax(1)
             features = {layer: torch.cat(parts or [torch.empty(0)]).cpu().numpy() for layer, parts in taken.items()}
@@ -142,10 +132,10 @@ class Engine:
             raise Error(f"The layer {layer} does not give one output a patch: choose another.")
         if not np.isfinite(result).all():
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
-        return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int))
+        return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int), cells=cells)
 
     def _without_near_ties(self, pixels: Tensor, passes: Sequence[_Pass]) -> Tensor:
-        logits = self._logits(passes[0].network, pixels)
+        logits = self._in_batches(passes[0].network, pixels)
         if passes[1:]:
             best = logits.topk(2).values
             # Negated so that an overflow's NaN is redone too.
@@ -157,15 +147,15 @@ class Engine:
     def _after_own_step(self, patch: Tensor, shown: Tensor) -> Tensor:
         assert self._patch_step is not None
         network = stepped_for(patch, self._plain, self._patch_step, self.runtime.autocast())
-        return self._logits(tapped(network), shown[None]).softmax(1)
+        return self._in_batches(tapped(network), shown[None]).softmax(1)
 
-    def _logits(self, network: Network, pixels: Tensor) -> Tensor:
-        logits = []
+    def _in_batches(self, network: Callable[[Tensor], Tensor], pixels: Tensor) -> Tensor:
+        outputs = []
         for batch in pixels.split(self.batch_size):
             if self._is_on_cpu:  # on a GPU this worker has the turn
                 give_way()
-            logits.append(network(batch))
-        return torch.cat(logits)
+            outputs.append(network(batch))
+        return torch.cat(outputs)
 
     def chunk_size_for(self, patches: Patches) -> int:
         """A click's few patches are spread over the cores too."""
@@ -176,7 +166,7 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
         chunks = order(patches.chunks(self.chunk_size_for(patches)))
-        return map_chunks(partial(self.run, layers=layers), patches, chunks, self.runtime.device)
+        return map_chunks(partial(self.run, layers=layers, layout=patches.layout), patches, chunks, self.runtime.device)
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
         """Outputs for all intact patches, in their order."""
@@ -188,19 +178,6 @@ class Engine:
         return in_order(parts)
 
 
-def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
-    """Join outputs by their patches' indices."""
-    require_intact(len(parts))
-    chunks, outputs = zip(*parts, strict=True)
-    order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features
-    return Outputs(
-        np.concatenate([part.probabilities for part in outputs])[order],
-        {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},
-        np.concatenate([part.blank_levels for part in outputs])[order if layers else slice(0)],
-        np.concatenate(chunks)[order],
-    )
-
-
 _engines: WeakKeyDictionary[Network, dict[Runtime, Engine]] = WeakKeyDictionary()
 
 
@@ -210,15 +187,3 @@ def engine_for(network: Network, runtime: Runtime) -> Engine:
     if runtime not in engines:
         engines[runtime] = Engine(network, runtime)
     return engines[runtime]
-
-
-def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
-    """All of a source's intact pixels at once, for a source that the caller has kept small."""
-    chunks, parts, done = [], [], 0
-    for indices, pixels in map_chunks(lambda pixels: pixels, patches, patches.chunks(_CPU_CHUNK_PATCHES), device):
-        chunks.append(indices)
-        parts.append(pixels)
-        done += len(indices)
-        progress(Step("Reading", done, len(patches)))
-    require_intact(done)
-    return torch.cat(parts)[torch.from_numpy(np.argsort(np.concatenate(chunks)))]

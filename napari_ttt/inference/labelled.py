@@ -10,7 +10,8 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.listing import Row, class_folders, common_side, images_under, list_csv, list_folders
-from napari_ttt.inference.patches import FilePatches, Patches, PatchShape
+from napari_ttt.inference.patches import FilePatches, Patches
+from napari_ttt.inference.slide_patches import PatchShape
 from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.names import name_key
 from napari_ttt.slides.opening import slide_files_in
@@ -30,6 +31,7 @@ class LabelledPatches:
     regions: np.ndarray  # contiguous areas
     domains: np.ndarray
     splits: np.ndarray  # train, validation or test
+    masks: Patches | None = None  # a class for each pixel
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -38,7 +40,8 @@ class LabelledPatches:
         """By indices or by a mask."""
         indices = np.arange(len(self))[chosen]
         columns = {name: getattr(self, name)[indices] for name in ("labels", "slides", "regions", "domains", "splits")}
-        return replace(self, patches=self.patches.subset(indices), **columns)
+        masks = None if self.masks is None else self.masks.subset(indices)
+        return replace(self, patches=self.patches.subset(indices), masks=masks, **columns)
 
     def fitted_to(self, shape: PatchShape) -> Self:
         """Only a size that the model declares is resized, since any other would change the scale unnoticed."""

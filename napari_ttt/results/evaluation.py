@@ -12,6 +12,7 @@ from napari_ttt.evaluation.assembly import MIXES
 from napari_ttt.evaluation.contenders import step_size_contender
 from napari_ttt.evaluation.scores import METRICS, Estimate, Scores, pool
 from napari_ttt.evaluation.trials import Cell, Trial
+from napari_ttt.results.tables import number_cell, write_table
 
 Scored = Mapping[str, Mapping[Cell, Scores]]  # by method
 _PARTS = ("before", "after", "gain", "gain_low", "gain_high")
@@ -28,6 +29,11 @@ def write_cells(path: Path, trials: Mapping[str, Sequence[Trial]], scored: Score
             for cell, scores in cells.items():
                 numbers = (number for metric in METRICS for number in _numbers(scores.get(metric)))
                 table.writerow([method, *cell, regions[cell], declined[cell], *numbers])
+
+
+def write_f1s(path: Path, classes: Sequence[str], f1s: Mapping[str, np.ndarray]) -> None:
+    rows = ([name, *map(number_cell, values)] for name, values in f1s.items())
+    write_table(path, ["method", *(f"f1_{name}" for name in classes)], rows)
 
 
 def gain_text(estimate: Estimate | None) -> str:
@@ -66,6 +72,8 @@ def plot_step_sizes(path: Path, scored: Scored, step_sizes: Iterable[float]) -> 
         for data, shift in dict.fromkeys(cell[:2] for cell in balanced):
             cells = [cell for cell in balanced if cell[:2] == (data, shift)]
             estimates = [each for run in runs if (each := pool((run[cell] for cell in cells), metric))]
+            if not estimates:  # a segmenter has no loss here
+                continue
             (line,) = axes.plot(step_sizes, [each.after[0] for each in estimates], "o-", label=f"{data}, {shift}")
             axes.axhline(estimates[0].before[0], color=line.get_color(), linestyle=":")
         axes.set(xscale="log", xlabel="Step size", ylabel=f"Primary {metric}")

@@ -18,7 +18,7 @@ from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 from napari_ttt.viewer.state import Analysis
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.patches import SlidePatches
+    from napari_ttt.inference.slide_patches import SlidePatches
 
 # The middle of the view and its size, each as (x, y) in level-0 pixels.
 View = tuple[np.ndarray, np.ndarray]
@@ -72,12 +72,14 @@ def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
 
 def _map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.shift.crops import CropScorer
+    from napari_ttt.shift.likelihood import as_seen_by
 
     scorer, values = CropScorer(analysis.model.require_density().network, analysis.runtime), analysis.likelihood_map
     if values is None:
         job.post(setattr, analysis, "likelihood_map", values := ValueMap(analysis.select(None)))
     patches, done = values.patches, int(values.is_reached.sum())
-    for indices, part in scorer.stream(patches, partial(_nearest_first, job, pace, patches, values.is_reached.copy())):
+    order = partial(_nearest_first, job, pace, patches, values.is_reached.copy())
+    for indices, part in scorer.stream(as_seen_by(analysis.model, patches), order):
         job.post(values.add, indices, part)
         job.progress(Step("Mapping the likelihood", done := done + len(indices), len(patches)))
     job.post(setattr, values, "is_complete", True)
@@ -87,7 +89,7 @@ def _nearest_first(
     job: Job, pace: Pace, patches: SlidePatches, is_reached: np.ndarray, chunks: list[np.ndarray]
 ) -> Iterator[np.ndarray]:
     """The chunks that are left, always going on from the middle of the current view."""
-    chunks = [chunk for chunk in chunks if not is_reached[chunk].any()]
+    chunks = [chunk[~is_reached[chunk]] for chunk in chunks if not is_reached[chunk].all()]
     x, y = np.array([patches.grid.centres(patches.cells[chunk]).mean(0) for chunk in chunks]).reshape(-1, 2).T
     for _ in chunks:
         while pace.should_wait():

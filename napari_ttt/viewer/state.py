@@ -15,8 +15,8 @@ from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Reque
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.patches import SlidePatches
     from napari_ttt.inference.runtime import Runtime
+    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
     from napari_ttt.models.pixelcnn import Density
     from napari_ttt.shift.reference import Reference
@@ -87,7 +87,7 @@ class Analysis:
 
     @classmethod
     def of(cls, slide: Slide, model: Model, runtime: Runtime, stride: int, tissue_only: bool) -> Analysis:
-        from napari_ttt.inference.patches import grid_for
+        from napari_ttt.inference.slide_patches import grid_for
         from napari_ttt.shift.reference import profile_reference
 
         grid, reference = grid_for(slide, model.config, stride), profile_reference(model) if model.profile else None
@@ -118,7 +118,7 @@ class Analysis:
 
     @property
     def cell_mm2(self) -> float:
-        return self.grid.cell_mm2(self.slide.require_mpp_xy())
+        return self.grid.painted.cell_mm2(self.slide.require_mpp_xy())
 
     def take_over(self, old: Analysis) -> None:
         """Keep the regions and marks of an analysis that this one replaces. A region is not reopened twice."""
@@ -128,8 +128,13 @@ class Analysis:
         for result in old.regions:  # they may have been measured from another reference
             result.shift = result.likelihood = None
 
+    def show(self, result: RegionResult | None) -> None:
+        if self.selected and self.selected is not result:
+            self.selected.probe = None  # its filmstrip is most of a region's memory, and is soon made again
+        self.selected = result
+
     def select(self, region: Region | None) -> SlidePatches:
-        from napari_ttt.inference.patches import select_patches
+        from napari_ttt.inference.slide_patches import select_patches
 
         return select_patches(self.slide, self.model.config, region, self.stride, self.tissue_only)
 
@@ -176,7 +181,7 @@ class Labelling:
 
     annotations: Annotations
     _mappings: dict[tuple[str, ...], dict[str, str | None]] = field(default_factory=dict)  # by a model's classes
-    _truths: dict[RegionResult, np.ndarray] = field(default_factory=dict)
+    _truths: dict[tuple[RegionResult, bool], np.ndarray] = field(default_factory=dict)
 
     def mapping_for(self, classes: Sequence[str]) -> dict[str, str | None]:
         return self._mappings.get(tuple(classes), {})
@@ -185,11 +190,11 @@ class Labelling:
         self._mappings[tuple(classes)] = mapping
         self._truths.clear()
 
-    def truth_of(self, result: RegionResult) -> np.ndarray:
-        if result not in self._truths:
-            classes = result.before.classes
-            self._truths[result] = self.annotations.labels(result.before.boxes, classes, self.mapping_for(classes))
-        return self._truths[result]
+    def truth_of(self, result: RegionResult, by_patch: bool) -> np.ndarray:
+        if (key := (result, by_patch)) not in self._truths:
+            classes, boxes = result.before.classes, (result.before.patches if by_patch else result.before).boxes
+            self._truths[key] = self.annotations.labels(boxes, classes, self.mapping_for(classes))
+        return self._truths[key]
 
 
 @dataclass
@@ -198,6 +203,7 @@ class State:
     slide: Slide | None = None
     labellings: dict[Reader, Labelling] = field(default_factory=dict)  # a slide keeps its reader at any scale
     models: dict[str, Model] = field(default_factory=dict)  # by bundled name, folder or hub address
+    facts: dict[str, dict[str, Any] | None] = field(default_factory=dict)  # what the user said of those
     model_source: str | None = None
     runtime: Runtime | None = None
     analysis: Analysis | None = None
@@ -222,8 +228,8 @@ class State:
     def labelling(self) -> Labelling | None:
         return self.labellings.get(self.slide.reader) if self.slide else None
 
-    def truth_of(self, result: RegionResult) -> np.ndarray | None:
-        return self.labelling.truth_of(result) if self.labelling else None
+    def truth_of(self, result: RegionResult, *, by_patch: bool = False) -> np.ndarray | None:
+        return self.labelling.truth_of(result, by_patch) if self.labelling else None
 
     def name_of(self, slide: Slide) -> str:
         """With whatever tells it from the other open slides."""

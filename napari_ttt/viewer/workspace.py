@@ -14,16 +14,17 @@ import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from napari_ttt.errors import Error
-from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL, SAMPLE_SLIDES
+from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import examining, mapping
 from napari_ttt.viewer.jobs import Jobs
 from napari_ttt.viewer.model_loading import Ask, load_model
+from napari_ttt.viewer.preferences import Memory
 from napari_ttt.viewer.region_result import Recipe, RegionResult, Request
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
-from napari_ttt.viewer.state import Analysis, Comparison, Display, Measure, State
+from napari_ttt.viewer.state import Analysis, Display, Measure, State
 
 if TYPE_CHECKING:
     from napari_ttt.inference.runtime import Runtime
@@ -38,6 +39,8 @@ class Workspace(QObject):
     def __init__(self) -> None:
         super().__init__()
         self.state = State()
+        self._memory = Memory(self.state)
+        self.changed.connect(self._memory.save)
         self.jobs = Jobs(self.changed.emit, self.progressed.emit, self._job_failed)
         self.view: mapping.View = (np.zeros(2), np.ones(2))
         self.device: str | None = None
@@ -61,7 +64,7 @@ class Workspace(QObject):
         with self.action():
             self.state.slide = self.state.enlist(slide) if slide else None
             if slide and self.state.model is None and "model" not in self.jobs.running:
-                self.choose_model(DEFAULT_MODEL)
+                self._choose_last_model()
             self._switch_analysis()
 
     def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
@@ -87,12 +90,20 @@ class Workspace(QObject):
         return self.state.models[source].name if source in self.state.models else source
 
     def load_model(
-        self, source: str, then: Callable[[Model], None], facts: dict[str, Any] | None = None, ask: Ask | None = None
+        self,
+        source: str,
+        then: Callable[[Model], None],
+        facts: dict[str, Any] | None = None,
+        ask: Ask | None = None,
+        *,
+        offline: bool = False,
     ) -> None:
         """With `facts`, even none, it is read afresh."""
 
         def loaded(model: Model, runtime: Runtime) -> None:
             self.jobs.cancel("model")
+            if not self.state.models:
+                self._memory.check_method()
             self.state.models[source], self.state.runtime = model, runtime
             then(model)
 
@@ -102,17 +113,31 @@ class Workspace(QObject):
             else:
                 where = (self.device, self.precision)
                 self.jobs.start(
-                    "model", "Loading the model", lambda job: load_model(job, source, where, facts, loaded, ask)
+                    "model",
+                    "Loading the model",
+                    lambda job: load_model(job, source, where, facts, loaded, ask, offline),
                 )
 
-    def choose_model(self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None) -> None:
+    def _choose_last_model(self) -> None:
+        source, facts = self._memory.last.model, self._memory.last.facts
+
+        def forget(problem: str, _: object) -> None:
+            self._memory.forget_model()
+            self.fail(f"Last time's model cannot be loaded. {problem}")
+
+        self.choose_model(source, facts, forget, offline=True)
+
+    def choose_model(
+        self, source: str, facts: dict[str, Any] | None = None, ask: Ask | None = None, *, offline: bool = False
+    ) -> None:
         def use(model: Model) -> None:
             with self.action():
                 self.state.model_source = source
+                self.state.facts[source] = facts or self.state.facts.get(source)
                 self.state.display = replace(self.state.display, probability_of=None, measure=None)
                 self._switch_analysis()
 
-        self.load_model(source, use, facts, ask)
+        self.load_model(source, use, facts, ask, offline=offline)
 
     def set_grid(self, stride: int, tissue_only: bool) -> None:
         with self.action():
@@ -142,6 +167,9 @@ class Workspace(QObject):
             self.jobs.cancel(*self.jobs.running)
             self.state.pending = None
             self.state.message = "Cancelled. Finished results are kept."
+
+    def cancel_or_resume(self) -> None:
+        (self.cancel if self.jobs.running else self.resume)()
 
     def click(self, x: float, y: float) -> None:
         """Select a square of patches around a level-0 point."""
@@ -174,7 +202,7 @@ class Workspace(QObject):
             self.jobs.cancel("region", "probe")
             self.end_simulation()
             self.state.pending = None
-            self.require_analysis().selected = result
+            self.require_analysis().show(result)
             self._examine()
             if result:
                 self.region_recalled.emit(result.region)
@@ -198,7 +226,7 @@ class Workspace(QObject):
     def visit(self, index: int) -> None:
         """Bring one of the selected region's patches to the middle of the view."""
         if self.state.analysis and (result := self.state.result):
-            x, y, width, height = result.before.boxes[index]
+            x, y, width, height = result.before.patches.boxes[index]
             self.region_recalled.emit(Region.box(x - width / 2, y - height / 2, 2 * width, 2 * height))
             self._focus(self.state.analysis, result, index)
 
@@ -213,10 +241,6 @@ class Workspace(QObject):
             self.end_simulation()
         self.changed.emit()
 
-    def flip(self) -> None:
-        is_adapted = self.state.display.comparison is Comparison.ADAPTED
-        self.show(comparison=Comparison.UNADAPTED if is_adapted else Comparison.ADAPTED, topic="adapt", measure=None)
-
     def end_simulation(self) -> None:
         self.jobs.cancel("what-if")
         self.state.simulation = None
@@ -226,6 +250,7 @@ class Workspace(QObject):
         self.changed.emit()
 
     def close(self) -> None:
+        self._memory.save()
         if self.jobs.running:
             print("napari-ttt: The window was closed, so the work in progress was cancelled.", file=sys.stderr)
         self.jobs.cancel(*self.jobs.running)
@@ -299,7 +324,8 @@ class Workspace(QObject):
     def _region_found(self, analysis: Analysis, result: RegionResult) -> None:
         self.end_simulation()
         analysis.regions.append(result)
-        analysis.selected, self.state.pending = result, None
+        analysis.show(result)
+        self.state.pending = None
         self.state.display = replace(self.state.display, curtain=0.5)
 
     def _examine(self, *asked: str) -> None:
@@ -336,6 +362,6 @@ class Workspace(QObject):
 def _default_stride(slide: Slide, model: Model) -> int:
     """The samples are only ten patches wide, so their patches overlap to give the map some detail."""
     config = model.config
-    if slide.path in SAMPLE_SLIDES.values():
+    if slide.path in SAMPLE_SLIDES.values() and not config.is_segmenter:
         return min(config.labelled_pixels, config.patch_size_pixels // 3)
     return config.labelled_pixels

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Scope, Target
 from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, Moments, restate_batch_norms
-from napari_ttt.inference.engine import Engine, Outputs, engine_for
+from napari_ttt.inference.engine import Engine, engine_for
+from napari_ttt.inference.outputs import Outputs
 from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.models.colour import ColourMap, mean_densities
 from napari_ttt.models.network import Network
@@ -69,12 +70,12 @@ class Auto(PooledMethod):
 
 def _corrected(target: Target, profile: Profile, pixels: Tensor, mix: np.ndarray, ratio: float) -> Network:
     network = target.copy_network()
-    network.colour = ColourMap().to(pixels.device)
+    network.colour = colour = ColourMap().to(pixels.device)
     gains = stain_gains(mean_densities(pixels).mean(0), mix @ profile.densities)
-    network.colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
+    colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
     if network.batch_norms():
         network.spare_blank_patches()  # statistics taken from tissue say little about fat and glass
-        levels = np.concatenate([blank_levels(network.colour(batch)) for batch in pixels.split(16)])
+        levels = np.concatenate([blank_levels(colour(batch)) for batch in pixels.split(16)])
         strength = min(_MAX_STRENGTH, 1 - ratio**-2)  # the share of the squared distance that chance does not explain
         for _ in range(_ROUNDS[verdict_for(ratio)]):
             mix = kind_mix(_classify(Engine(network, target.runtime), pixels, target).probabilities, levels)

@@ -10,12 +10,12 @@ from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row,
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form
 from napari_ttt.viewer.file_actions import save_adapted_model
-from napari_ttt.viewer.pointer import FLIP_KEY
+from napari_ttt.viewer.keys import COMPARISON_KEYS
 from napari_ttt.viewer.state import Comparison
 
 _TIPS = {
-    Comparison.ADAPTED: f"The adapted map inside the region. {FLIP_KEY} flips between this and the unadapted one.",
-    Comparison.UNADAPTED: f"The map of the model as loaded. {FLIP_KEY} flips between this and the adapted one.",
+    Comparison.ADAPTED: "The adapted map inside the region",
+    Comparison.UNADAPTED: "The map of the model as loaded",
     Comparison.CURTAIN: "Unadapted left of a line that you can drag, adapted right of it",
     Comparison.SIDE_BY_SIDE: "Two panes with one camera",
     Comparison.CHANGED: "Only the patches whose class changed, in their new colour",
@@ -35,6 +35,8 @@ class AdaptDock(Dock):
             widget.clicked.connect(
                 lambda _=False, each=comparison: self.workspace.show(comparison=each, topic="adapt", measure=None)
             )
+            if key := COMPARISON_KEYS.get(comparison):
+                widget.setToolTip(f"{widget.toolTip()}. {key} on the canvas turns this on and off.")
             widget.setStyleSheet("QPushButton { padding: 4px 2px }")
             self._group.addButton(widget)
         self.add_row(*self.comparisons.values())
@@ -75,7 +77,9 @@ class AdaptDock(Dock):
         self.score.setVisible(truth is not None)
         if result and truth is not None:
             self.score.setText(
-                describe_accuracy(truth, *(each.labels for each in (result.before, result.after) if each))
+                describe_accuracy(
+                    truth, *(each.labels for each in (result.before, result.after) if each), unit=result.before.unit
+                )
             )
         in_effect = self.scene.comparison if self.scene else None
         self._group.setExclusive(in_effect is not None)
@@ -107,6 +111,8 @@ class AdaptDock(Dock):
             self.form, self._form_method = settings_form(method, self.state.method_settings), method.name
             self.form.changed.connect(self._read_form)
             self.column.insertWidget(self._form_position, self.form.native)
+            if any(field.annotation is Path for field in method.model_fields.values()):  # it cannot run without
+                self.unfold.setChecked(True)
         self.form.native.setVisible(self.unfold.isChecked())
 
     def _read_form(self) -> None:
