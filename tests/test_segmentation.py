@@ -109,8 +109,9 @@ def test_evaluate_reports_f1(masked, unet_folder, tmp_path, capsys):
     with (tmp_path / "out/f1.csv").open() as file:
         rows = {row["method"]: float(row["f1_dark"]) for row in csv.DictReader(file)}
     found = ttt.predict(ttt.open_slide(masked / "b.png", mpp=0.5), ttt.load_model(unet_folder), tissue_only=False)
-    truth = np.asarray(Image.open(masked / "b_dark.png"))[found.boxes[:, 1] + 1, found.boxes[:, 0] + 1]
-    expected = 2 * np.sum(truth & (found.labels == 1)) / (truth.sum() + found.labels.sum())
+    mask = np.asarray(Image.open(masked / "b_dark.png"))
+    truth = np.array([mask[y : y + height, x : x + width].mean() for x, y, width, height in found.boxes])
+    expected = 2 * truth @ found.labels / (truth.sum() + found.labels.sum())
     assert rows["unadapted"] == pytest.approx(expected, abs=0.015) and rows["adabn"] != rows["unadapted"]
     assert f"dark {rows['adabn']:.3f}" in capsys.readouterr().out
     assert (

@@ -117,8 +117,9 @@ def test_the_method_classifies_and_scores_the_translated_tissue(nest, lymph_node
     )
 
 
-def test_a_translator_that_does_not_fit_is_refused(nest, lymph_node, colorectal, tmp_path):
-    pink, other = lymph_node.profile.colours, colorectal.profile.colours
+def test_a_translator_that_does_not_fit_is_refused(nest, lymph_node, tmp_path):
+    pink = lymph_node.profile.colours
+    other = (pink * (0.8, 0.75, 1)).astype(np.uint8)
     (tmp_path / "torn").mkdir()
     (tmp_path / "torn/translator.safetensors").write_bytes(b"12345678")
     for folder, message in [

@@ -70,8 +70,8 @@ def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPat
     if settings.segment:
         middle, pairs = settings.centre or data.side_px // 2, pair_with_masks([options.test], None)
         trained_on = options.data if options.annotations else pair_with_masks(options.data, options.masks)
-        for path in {path.resolve() for path in pairs} & {path.resolve() for path in trained_on}:
-            raise Error(f"{path} is among both the training and the test images: keep the two apart.")
+        for image in {path.resolve() for path in pairs} & {path.resolve() for path in trained_on}:
+            raise Error(f"{image} is among both the training and the test images: keep the two apart.")
         return given_masked(pairs, options, _cut(settings), middle, data.classes)
     folders = class_folders(options.test) if options.test.is_dir() else []
     by_domain = options.domains and not any(find_class(folder.name, data.classes) >= 0 for folder in folders)

@@ -19,7 +19,7 @@ from napari_ttt.models.config import FORMAT_VERSION
 TRANSLATOR_FILE = "translator.safetensors"
 _WIDTH, _BLOCKS = 32, 3
 _SAME_SCALE = 0.1
-_MAX_STAIN_GAP = 0.035
+_MAX_STAIN_GAP = 0.05  # one slide of a varied training set lies up to 0.048 from the rest
 _STAINED_DENSITY = 0.3
 
 

@@ -22,7 +22,9 @@ def write_snapshot(work: Path, step: int, translator: Translator, samples: Seque
     with replacing(work / SNAPSHOTS / f"step-{step:06}", [TRANSLATOR_FILE]) as draft:
         write_translator(draft, translator)
     with replacing(work, [SAMPLES_FILE]) as draft:
-        _plot_samples(translator, *samples, f"After {step:,} steps").savefig(draft / SAMPLES_FILE, dpi=100)
+        _plot_samples(translator, samples[0], samples[1], f"After {step:,} steps").savefig(
+            draft / SAMPLES_FILE, dpi=100
+        )
 
 
 def save_translator(translator: Translator, settings: CycleGanSettings, work: Path, folder: Path) -> None:

@@ -38,9 +38,9 @@ def cut_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None 
         labels.append(found[found >= 0])
         slides.append(np.full(len(patches), slide_key(slide.path.stem)))
         regions.append((patches.boxes[:, :2] // (_REGION_PATCHES * patches.grid.patch_px) @ (1, 10**6)).astype(str))
-    columns = [np.concatenate(each) for each in (labels, slides, regions)]
-    unknown = np.full(len(columns[0]), "")
-    return LabelledPatches(JoinedPatches.of(parts), cut.patch_size_pixels, classes, *columns, unknown, unknown)  # type: ignore[call-arg]
+    label, slide_name, region = (np.concatenate(each) for each in (labels, slides, regions))
+    patches_px, unknown = cut.patch_size_pixels, np.full(len(label), "")
+    return LabelledPatches(JoinedPatches.of(parts), patches_px, classes, label, slide_name, region, unknown, unknown)
 
 
 def mask_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None = None) -> LabelledPatches:

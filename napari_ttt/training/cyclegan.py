@@ -36,7 +36,7 @@ class CycleGanSettings(BaseModel):
     mpp: float = Field(
         gt=0, lt=1000, description="the model's µm per pixel: of the patches, or at which to read slides"
     )
-    steps: int = Field(6000, ge=1, description="optimiser steps")
+    steps: int = Field(15_000, ge=1, description="optimiser steps")
     batch_size: int = Field(8, ge=1, le=1024, description="crops of each stain a step")
     learning_rate: float = Field(2e-4, gt=0, description="Adam's, which falls to 0 over the second half")
     cycle_weight: float = Field(10, ge=0, description="of the loss on a crop translated there and back")
@@ -63,8 +63,8 @@ class CycleGan(nn.Module):
         generators, critics = ([*each] for each in (self.generators, self.critics))
         parts = []
         for own, other in ((0, 1), (1, 0)):
-            fake, same = generators[own].translate(torch.cat([real[other], real[own]])).chunk(2)  # type: ignore[operator]
-            back = generators[other].translate(fake)  # type: ignore[operator]
+            fake, same = generators[own].translate(torch.cat([real[other], real[own]])).chunk(2)
+            back = generators[other].translate(fake)
             frozen = {name: weights.detach() for name, weights in critics[own].named_parameters()}
             fooled = torch.func.functional_call(critics[own], frozen, fake).float()
             on_real, on_fake = critics[own](torch.cat([real[own], fake.detach()])).float().chunk(2)

@@ -95,7 +95,7 @@ def from_masks(parts: Sequence[Masks], classes: tuple[str, ...]) -> LabelledPatc
     regions, unknown = (np.concatenate(list(blocks)) @ (1, 10**6)).astype(str), np.full(len(labels), "")
     patches, side = JoinedPatches.of([each.places for each in parts]), parts[0].places.side_px
     data = LabelledPatches(patches, side, classes, labels, slides, regions, unknown, unknown, JoinedPatches.of(parts))
-    return data.subset(is_present.any(1))
+    return data.subset(np.flatnonzero(is_present.any(1)))
 
 
 def by_main_class(data: LabelledPatches, shape: PatchShape) -> LabelledPatches:

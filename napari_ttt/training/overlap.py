@@ -10,7 +10,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.training.masked import class_shares
 
-_CELL_PX = 4
+_CELL_PX = 2
 
 
 def confusions(

@@ -19,8 +19,8 @@ class Preferences(BaseModel):
     facts: dict[str, Any] | None = None  # what the user said of that model
     method: str = "auto"
     method_settings: dict[str, Any] = {}
-    click_cells: int = Field(8, ge=1, le=32)
-    threshold: float = Field(0.5, ge=0, le=1)
+    click_cells: int = Field(default=8, ge=1, le=32)
+    threshold: float = Field(default=0.5, ge=0, le=1)
 
 
 class Memory:

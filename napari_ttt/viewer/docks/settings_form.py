@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
+from magicgui.types import FileDialogMode
 from magicgui.widgets import ComboBox, Container, FileEdit, LineEdit, SpinBox, Widget
 from pydantic import BaseModel
 from pydantic.fields import FieldInfo
@@ -20,7 +21,7 @@ def _widget(name: str, field: FieldInfo, value: Any) -> Widget:
     if get_origin(field.annotation) is Literal:
         return ComboBox(value=value, choices=get_args(field.annotation), **common)
     if field.annotation is Path:
-        return FileEdit(value=value, mode="d", **common)
+        return FileEdit(value=value, mode=FileDialogMode.EXISTING_DIRECTORY, **common)
     if field.annotation is int:
         limits = {key: getattr(rule, key) for rule in field.metadata for key in ("ge", "le") if hasattr(rule, key)}
         return SpinBox(value=value, min=limits["ge"], max=limits["le"], **common)
