@@ -25,8 +25,9 @@ with_int8 = pytest.mark.skipif(not choose_runtime("cpu").quantises, reason="need
 
 @given(st.integers(1, 9), st.integers(1, 9))
 def test_the_pool_is_torchs(height, width):
-    images = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(height))
-    assert torch.equal(kernels._HalvingMaxPool()(images), functional.max_pool2d(images, 3, 2, 1))
+    images = torch.randn(2, 3, height, width, generator=torch.Generator().manual_seed(height)).relu()
+    for each in (images, images.to(torch.bfloat16, memory_format=torch.channels_last)):
+        assert torch.equal(kernels._StemPool()(each), functional.max_pool2d(each, 3, 2, 1))
 
 
 @pytest.mark.parametrize(
@@ -78,7 +79,7 @@ def test_a_large_map_is_int8_at_parity_and_repeats(nest, lymph_node, monkeypatch
 def test_int8_is_refused_where_it_would_miss_parity():
     random = torch.Generator().manual_seed(0)
     logits, noise = 3 * torch.randn(128, 2, generator=random), torch.randn(128, 2, generator=random)
-    assert map_engine.safe_near_tie(logits, logits + 0.02 * noise) == pytest.approx(4 * 0.02 * 2**0.5, rel=0.2)
+    assert map_engine.safe_near_tie(logits, logits + 0.035 * noise) == pytest.approx(4 * 0.035 * 2**0.5, rel=0.2)
     assert map_engine.safe_near_tie(logits, logits + 0.2 * noise) is None
     assert map_engine.safe_near_tie(logits, logits * torch.nan) is None
 

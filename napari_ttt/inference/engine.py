@@ -28,7 +28,7 @@ from napari_ttt.tasks.entropy import stepped_for
 
 _NEAR_TIE = {"bf16": 0.2, "fp16": 0.06}
 # Pixels in one forward pass: on a CPU what stays in the cache, on a GPU what keeps it busy.
-_CPU_BATCH_PIXELS = 200_000
+_CPU_BATCH_PIXELS = 310_000
 _GPU_BATCH_PIXELS = 13_000_000
 _MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
 _GPU_CHUNK_PATCHES = 1024
@@ -85,7 +85,8 @@ class Engine:
 
     def redoing(self, near_tie: float) -> "Engine":
         twin = copy.copy(self)
-        twin._passes = [self._passes[0]._replace(near_tie=near_tie), *self._passes[1:]]
+        finer = (each for each in self._passes[1:] if each.near_tie < 0.7 * near_tie)  # others would settle too few
+        twin._passes = [self._passes[0]._replace(near_tie=near_tie), *finer]
         return twin
 
     @torch.inference_mode()

@@ -20,37 +20,39 @@ class PackedConvolution(nn.Module):
         self.weight, self._bias = convolution.weight, bias
         self._layout = (convolution.padding, convolution.stride, convolution.dilation, convolution.groups)
         self._packed: Tensor | None = None
+        self.has_relu = False
 
-    def forward(self, images: Tensor, *, relu: bool = False) -> Tensor:
+    def forward(self, images: Tensor) -> Tensor:
         kernels = torch.ops.mkldnn
         if self._packed is None:
             self._packed = kernels._reorder_convolution_weight(self.weight, *self._layout, list(images.shape))
-        after = "relu" if relu else "none"
+        after = "relu" if self.has_relu else "none"
         return kernels._convolution_pointwise(images, self._packed, self._bias, *self._layout, after, [], "")
 
 
 class _FusedBlock(nn.Module):
     def __init__(self, block: Any) -> None:
         super().__init__()
-        self.path, self.downsample = nn.ModuleList(main_path(block)), block.downsample
+        self.path, self.downsample = nn.Sequential(*main_path(block)), block.downsample
+        for convolution in main_path(block)[:-1]:
+            convolution.has_relu = True
 
     def forward(self, images: Tensor) -> Tensor:
-        shortcut, (*inner, last) = images if self.downsample is None else self.downsample(images), self.path
-        for convolution in inner:
-            images = convolution(images, relu=True)
-        return last(images).add_(shortcut).relu_()
+        return self.path(images).add_(images if self.downsample is None else self.downsample(images)).relu_()
 
 
-class _HalvingMaxPool(nn.Module):
-    """MaxPool2d(3, 2, 1) an axis at a time, without noting where each maximum was."""
+class _StemPool(nn.Module):
+    """MaxPool2d(3, 2, 1) after a ReLU, an axis at a time, and without noting where each maximum was."""
 
     def forward(self, images: Tensor) -> Tensor:
+        # Floats that are not negative are in the order of their bits, and integers compare faster.
+        bits = images.view(torch.int16 if images.itemsize == 2 else torch.int32)
         for _ in range(2):
-            between, images = images[:, :, 1::2], images[:, :, ::2].clone()
-            images[:, :, : between.shape[2]].clamp_(min=between)
-            images[:, :, 1:].clamp_(min=between[:, :, : images.shape[2] - 1])
-            images = images.transpose(2, 3)
-        return images
+            odd, bits = bits[:, :, 1::2], bits[:, :, ::2].clone()
+            for part in (bits[:, :, : odd.shape[2]], bits[:, :, 1:]):
+                torch.maximum(part, odd[:, :, : part.shape[2]], out=part)
+            bits = bits.transpose(2, 3)
+        return bits.view(images.dtype)
 
 
 def has_kernels(device: torch.device, precision: str) -> bool:
@@ -84,14 +86,24 @@ def fuse(network: Network, exact: Network) -> Network:
         if isinstance(module, nn.Conv2d) and is_packable(module) and not _has_hooks(module):
             bias = None if module.bias is None else exact.encoder.get_parameter(f"{name}.bias").detach()
             encoder.set_submodule(name, PackedConvolution(module, bias))
-        elif type(module) is nn.MaxPool2d and module.extra_repr() == nn.MaxPool2d(3, 2, 1).extra_repr():
-            encoder.set_submodule(name, module if _has_hooks(module) else _HalvingMaxPool())
     for name, block in blocks:
         encoder.set_submodule(name, _FusedBlock(block))
+    _fuse_stem(encoder, network.layers)
     for name in ("mean", "std"):  # broadcasting over three interleaved channels is slow
         whole = network.get_buffer(name).expand(1, 3, network.input_pixels, network.input_pixels)
         setattr(network, name, whole.contiguous(memory_format=torch.channels_last))
     return network
+
+
+def _fuse_stem(encoder: Any, watched: tuple[str, ...]) -> None:
+    relu = {"timm.models.resnet": "act1", "torchvision.models.resnet": "relu"}.get(type(encoder).__module__)
+    if relu is None or {"conv1", "bn1"} & set(watched):
+        return
+    parts = [getattr(encoder, name) for name in ("conv1", "bn1", relu, "maxpool")]
+    is_usual = [*map(type, parts)] == [PackedConvolution, nn.Identity, nn.ReLU, nn.MaxPool2d]
+    if is_usual and repr(parts[-1]) == repr(nn.MaxPool2d(3, 2, 1)) and not any(map(_has_hooks, parts)):
+        encoder.conv1.has_relu, encoder.maxpool = True, _StemPool()
+        setattr(encoder, relu, nn.Identity())
 
 
 def _has_hooks(module: nn.Module) -> bool:

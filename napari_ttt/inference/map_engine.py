@@ -15,6 +15,7 @@ from napari_ttt.progress import Progress, Step, silent
 MIN_PATCHES = 4000  # fewer do not repay the calibration
 _CALIBRATION_PATCHES, _TRIAL_PATCHES = 32, 128
 _PARITY = 0.01
+_MIN_NEAR_TIE = 0.12  # the trial cannot see the error that it shares with bf16
 _MAX_REDONE = 0.25  # with more near ties to redo, nothing is gained
 
 
@@ -31,7 +32,9 @@ def engine_for_map(network: Network, runtime: Runtime, patches: Patches, progres
     calibration, trial = pixels[:_CALIBRATION_PATCHES], pixels[_CALIBRATION_PATCHES:]
     blocks = list(int8_blocks(plain, calibration, runtime.autocast()).items())
     expected = _rounded_logits(engine, trial)
-    for count in (len(blocks), 3 * len(blocks) // 4):  # the first blocks lose the most
+    for count in dict.fromkeys(
+        (len(blocks), 7 * len(blocks) // 8, 3 * len(blocks) // 4)
+    ):  # the first blocks lose the most
         quantised = engine.with_blocks(dict(blocks[:count]))
         if (near_tie := safe_near_tie(expected, _rounded_logits(quantised, trial))) is not None:
             return quantised.redoing(near_tie)
@@ -49,4 +52,4 @@ def safe_near_tie(expected: torch.Tensor, found: torch.Tensor) -> float | None:
     is_kept = found.topk(2).values.diff().abs()[:, 0] > near_tie
     gaps = (found.softmax(1) - expected.softmax(1)).abs().amax(1) * is_kept
     holds_parity = gaps.mean() + 3 * gaps.std() / len(gaps) ** 0.5 <= _PARITY
-    return float(near_tie) if holds_parity and is_kept.float().mean() >= 1 - _MAX_REDONE else None
+    return max(float(near_tie), _MIN_NEAR_TIE) if holds_parity and is_kept.float().mean() >= 1 - _MAX_REDONE else None

@@ -19,7 +19,7 @@ from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.slides.tissue import find_tissue
 
-_MAX_BLOCK_PX = 4096
+_MAX_BLOCK_PX = 3072
 _MIN_CELL_PX = 2
 
 
