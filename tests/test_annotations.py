@@ -135,7 +135,7 @@ def test_another_slides_file_and_a_misspelt_class_stop_before_the_work(tmp_path,
     for x, mapping, message in ((9000, "*=normal", "drawn on this slide"), (100, "a=tumor", "no class 'tumor'")):
         read(tmp_path, nest, feature("a", x, 100, 300))
         assert main([*command, str(tmp_path / "a.geojson"), "--class-map", mapping]) == 1
-        assert message in capsys.readouterr().err and not list((tmp_path / "out").iterdir())
+        assert message in capsys.readouterr().err and not list(tmp_path.glob("out/*/*"))
 
 
 def test_bombs_are_refused(tmp_path, nest, monkeypatch):

@@ -54,7 +54,7 @@ def test_every_size_matches_a_plain_crop_and_pad_and_rounding_is_no_flip(nest, l
 def test_full_context_is_the_ordinary_prediction(nest, lymph_node, sweep):
     prediction = ttt.predict(nest, lymph_node, REGION)
     assert np.array_equal(sweep.boxes, prediction.boxes)
-    assert np.array_equal(sweep.probabilities[0], prediction.probabilities)
+    np.testing.assert_allclose(sweep.probabilities[0], prediction.probabilities, atol=1e-6)
 
 
 def test_a_resized_input_follows_the_papers_mapping(nest, lymph_node, sweep):

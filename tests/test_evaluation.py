@@ -26,7 +26,7 @@ def made_up(counts, slides=("",)):
     labels = np.tile(np.repeat(range(len(counts)), counts), len(slides))
     names = np.repeat(slides, sum(counts))
     return LabelledPatches(
-        FilePatches(range(len(labels))), 8, tuple("abcd"[: len(counts)]), labels, names, np.full(len(labels), "")
+        FilePatches(range(len(labels))), 8, tuple("abcd"[: len(counts)]), labels, names, *np.full((3, len(labels)), "")
     )
 
 
@@ -71,6 +71,7 @@ def test_weighted_metrics_equal_plain_ones_on_repeated_rows(seed):
         "minority_recall": np.mean(positives > 0.5),
         "specificity": np.mean(negatives < 0.5),
         "auroc": stats.mannwhitneyu(positives, negatives).statistic / len(positives) / len(negatives),
+        "f1": 2 * np.sum(positives > 0.5) / (len(positives) + np.sum(tumour > 0.5)),
         "loss": -stats.bernoulli.logpmf(labels, tumour).mean(),
     }
     assert {name: values[0] for name, values in found.items()} == pytest.approx(expected)

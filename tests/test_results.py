@@ -185,7 +185,7 @@ def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_files(written, nest)
     before = {path: path.read_bytes() for path in written.iterdir() if path.is_file()}
     code = (
         "import os, sys; from napari_ttt.results import writers; from napari_ttt.cli import main\n"
-        "writers.write_record = lambda *_: os.kill(os.getpid(), 9); main()"
+        "writers.write_sealed_record = lambda *_: os.kill(os.getpid(), 9); main()"
     )
     arguments = ["predict", nest.path, *OPTIONS, "--overwrite", "--out", written.parent]
     assert subprocess.run([sys.executable, "-c", code, *arguments]).returncode == -signal.SIGKILL

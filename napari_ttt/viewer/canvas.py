@@ -206,8 +206,10 @@ class Canvas(QObject):
         if ("region", number) not in self._layers:
             style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 8, "opacity": 1}
             self._add(("region", number), Vectors(ndim=2, **style, **self._placement(np.ones(2), np.zeros(2))))
+            self._layers["region", number].events.visible.connect(self._repair_soon)
         layer, (vectors, colours) = self._layers["region", number], outlines(self.workspace.state, scene, grid)
-        if layer.metadata.get("colours") != colours or not np.array_equal(layer.data, vectors):
+        # napari does not slice a hidden layer's new vectors, and then fails to colour them.
+        if layer.visible and (layer.metadata.get("colours") != colours or not np.array_equal(layer.data, vectors)):
             layer.data, layer.metadata["colours"] = vectors, colours
             if colours:
                 layer.edge_color = colours
@@ -260,6 +262,9 @@ class Canvas(QObject):
     def _panes_disturbed(self) -> None:
         if self._camera_before_split and not self._is_drawing:
             self._repair.start()
+
+    def _repair_soon(self) -> None:
+        self._repair.start()
 
     def _repair_panes(self) -> None:
         """Otherwise the adapted map could end up in the pane that the caption calls unadapted."""

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 ADAPTED: Final = "adapted"
 _KEPT_ADAPTED_MODELS = 2
+_KEPT_FILMSTRIPS = 8
 
 
 class Comparison(Enum):
@@ -129,8 +130,8 @@ class Analysis:
             result.shift = result.likelihood = None
 
     def show(self, result: RegionResult | None) -> None:
-        if self.selected and self.selected is not result:
-            self.selected.probe = None  # its filmstrip is most of a region's memory, and is soon made again
+        for old in (each for each in self.regions[:-_KEPT_FILMSTRIPS] if each is not result):
+            old.probe = None  # its filmstrip is most of a region's memory, and is soon made again
         self.selected = result
 
     def select(self, region: Region | None) -> SlidePatches:

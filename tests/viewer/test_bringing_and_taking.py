@@ -80,7 +80,7 @@ def test_another_plugins_layer_becomes_a_slide(quick, nest, lymph_node):
     assert quick.state.slide.mpp == pytest.approx(0.5) and not theirs.visible
     expected = ttt.predict(ttt.open_slide(pixels, 0.5), lymph_node)
     np.testing.assert_array_equal(
-        quick.state.analysis.class_map.as_prediction([]).probabilities, expected.probabilities
+        quick.state.analysis.class_map.as_prediction(["normal", "tumour"]).probabilities, expected.probabilities
     )
 
 
@@ -161,7 +161,10 @@ def test_every_export_and_the_folder_reopens_with_no_map_computed(quick, tmp_pat
     pick(quick, quick.dock.slide.slide_row.opener.menu(), "This slide's results")
     new, analysis = quick.state.result, quick.state.analysis
     assert new is not old and new.report == old.report and analysis.marks == {old.cell_of(0): 1}
-    assert np.array_equal(analysis.class_map.as_prediction([]).labels, whole.labels) and analysis.shift_map.is_complete
+    assert (
+        np.array_equal(analysis.class_map.as_prediction(["normal", "tumour"]).labels, whole.labels)
+        and analysis.shift_map.is_complete
+    )
     assert new.sweeping.stability.summary == old.sweeping.stability.summary and new.shift.summary == old.shift.summary
     assert (
         sum(counted) < 16 + 33 + len(whole.labels) + 1

@@ -5,7 +5,9 @@ import os
 from contextlib import suppress
 
 import numpy as np
-from qtpy.QtWidgets import QComboBox, QPushButton, QSlider, QTabWidget
+import pytest
+from qtpy.QtCore import QTimer
+from qtpy.QtWidgets import QApplication, QComboBox, QPushButton, QSlider, QTabWidget
 from support import write_slide
 
 import napari_ttt as ttt
@@ -39,17 +41,13 @@ class Walk:
             self.driver.hover(*self.random.uniform(0, 700, 2))
 
     def press(self):
-        if buttons := [
-            each
-            for each in self.usable(QPushButton)
-            if not each.menu() and "…" not in each.text() and "Select" not in each.text()
-        ]:
+        if buttons := [each for each in self.usable(QPushButton) if not each.menu()]:
             self.driver.press(self.pick(buttons))
 
     def choose(self):
         menu = self.pick(self.usable(QComboBox))
         names = (menu.itemText(index) for index in range(menu.count()))
-        if names := [name for name in names if "…" not in name and not name.startswith(("Download", *SLOW))]:
+        if names := [name for name in names if not name.startswith(("Download", *SLOW))]:
             self.driver.choose(menu, self.pick(names))
 
     def slide(self):
@@ -115,7 +113,18 @@ class Walk:
                 np.testing.assert_allclose(shown.probabilities, expected.probabilities, atol=0.03)
 
 
-def test_a_random_walk(quick, nest, unet_folder, tmp_path, caplog):
+@pytest.fixture
+def dialogs_cancelled(qapp):
+    """An open dialog would otherwise wait for ever."""
+    timer = QTimer(interval=100)
+    timer.timeout.connect(lambda: (dialog := QApplication.activeModalWidget()) and dialog.reject())
+    timer.start()
+    yield
+    timer.stop()
+
+
+@pytest.mark.timeout(200 + STEPS)
+def test_a_random_walk(quick, dialogs_cancelled, nest, unet_folder, tmp_path, caplog):
     quick.workspace.choose_model(str(unet_folder))
     quick.wait()
     quick.workspace.choose_model("lymph-node")

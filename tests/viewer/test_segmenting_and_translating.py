@@ -38,6 +38,7 @@ def test_a_segmenters_cells_are_drawn_compared_and_reopened(quick, unet, unet_fo
     show_measure(quick.workspace, Measure.SHIFT)
     file_actions.export_folder(quick.workspace, tmp_path)
     quick.wait()
+    quick.workspace.recall(None)
     quick.state.analysis.regions.clear()
     open_results(quick.workspace, tmp_path)
     quick.wait()

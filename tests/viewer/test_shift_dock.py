@@ -44,7 +44,7 @@ def test_every_plot_shows_what_the_api_measures(clicked, lymph_node):
     for curve, each in zip(curves("DSM by layer"), (shift, adapted), strict=True):
         np.testing.assert_allclose(curve.yData, list(each.score_by_layer.values()))
     assert curves("Among unshifted")[1].xData[0] == shift.ratio
-    assert len(curves("PixelCNN")) == 2
+    assert len(curves("PixelCNN")) == 3  # auto has recoloured the tissue
     assert f"{ttt.measure_likelihood(*where).score:.3g}" in dock.reading.text()
     clicked.choose(dock.layers, "layer1")
     assert dock.headline.text() == ttt.measure_shift(*where, layer="layer1").summary
