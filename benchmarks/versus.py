@@ -53,7 +53,8 @@ CORNERS = {
     "sparse": Case("resnet18-224", 0.25, 15, share=0.2, islands=5),
     "resnet50": Case("resnet50", 0.25, 2),
     "vit": Case("vit", 0.25, 2),
-    "adapted": Case("resnet18-224", 0.25, 3, adapt="auto"),
+    "224-40x+auto": Case("resnet18-224", 0.25, 9, adapt="auto"),
+    "small+auto": Case("resnet18-224", 0.25, 3, adapt="auto"),
 }
 HUGE, TENTH = (Case("resnet18-224", 0.25, side_mm) for side_mm in (25, 25 / 10**0.5))
 
@@ -94,11 +95,12 @@ def timed(tool, name, case, settings):
 
 def peer_rate(tool, name, case):
     """The settings are chosen at 40× for each patch size, and the other cases take those."""
+    name = name.removesuffix("+auto")  # no peer adapts
     tuned_on = "96-40x" if name.startswith("96") else "224-40x"
     settings = None if name == tuned_on else timed(tool, tuned_on, MAIN[tuned_on], None)["settings"]
     if tool == "wsinfer" and case.format in ("ome", "dicom"):
         settings = {**settings, "backend": "tiffslide" if case.format == "ome" else "openslide"}
-    return timed(tool, "small" if case.adapt else name, case, settings)["rate"]
+    return timed(tool, name, case, settings)["rate"]
 
 
 @torch.inference_mode()

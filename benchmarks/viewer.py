@@ -20,6 +20,7 @@ def toured(plugin, *model, is_async=False):
     variables = {
         **os.environ,
         "NAPARI_ASYNC": str(int(is_async)),
+        "XDG_CONFIG_HOME": str(WORK / "preferences"),
         "NAPARI_CONFIG": str(WORK / f"napari-{is_async}.yaml"),
     }
     command = [python, PEERS / "tour.py", plugin, slide_for(HUGE), *model]

@@ -1,4 +1,7 @@
+import queue
+import sys
 import threading
+from concurrent.futures import CancelledError
 
 import numpy as np
 import pytest
@@ -134,3 +137,42 @@ def test_background_work_waits_for_other_work():
         list(parallel_map(patient, [0]))
     clicking.join()
     assert events == ["urgent", "patient"]
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: timm.create_model("test_vit", num_classes=2, img_size=64),
+        lambda: torchvision.models.swin_t(num_classes=2),
+    ],
+    ids=["calls its linear layers", "reads their weights"],
+)
+def test_a_transformer_gives_the_modules_own_answers(nest, make):
+    torch.manual_seed(0)
+    module = make().eval()
+    module.head.weight.data.normal_(0, 0.1)
+    model = ttt.load_model(module, **FACTS | {"patch_px": 64})
+    found = ttt.predict(nest, model, ttt.Region.box(500, 500, 300, 300), device="cpu", precision="fp32")
+    expected = module(plain_patches(nest, model, found.boxes) / 255 * 4 - 2).softmax(1).detach()
+    assert expected[:, 0].std() > 0.01
+    np.testing.assert_allclose(found.probabilities, expected, atol=2e-3)
+
+
+def test_an_item_that_nobody_waits_for_stops_at_its_next_step():
+    started, left, outcome = threading.Event(), threading.Event(), queue.SimpleQueue()
+
+    def work(item):
+        if item == 1:
+            started.set()
+            left.wait(10)
+            try:
+                give_way()
+            finally:
+                outcome.put(sys.exception())
+
+    results = parallel_map(work, range(2))
+    next(results)
+    assert started.wait(10)
+    results.close()
+    left.set()
+    assert isinstance(outcome.get(timeout=10), CancelledError)

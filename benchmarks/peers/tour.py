@@ -9,15 +9,22 @@ import time
 
 import napari
 import numpy as np
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 from timing import peak_mb
+
+
+def handle_events():
+    """With the deletions that a real event loop does. napari's activity spinner would otherwise never stop."""
+    QApplication.processEvents()
+    QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)
 
 
 def drawn(action):
     """Milliseconds for which the window is busy, from an action to its frame."""
     start = time.perf_counter()
     action()
-    QApplication.processEvents()
+    handle_events()
     viewer.window._qt_viewer.canvas.native.repaint()
     return 1000 * (time.perf_counter() - start)
 
@@ -26,7 +33,7 @@ def until(condition):
     """Seconds."""
     start = time.perf_counter()
     while not condition():
-        QApplication.processEvents()
+        handle_events()
         time.sleep(0.003)
     return time.perf_counter() - start
 

@@ -32,8 +32,7 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
         own_mean, own_variance = (
             source[name].get_buffer(key).to(pixels.device) for key in ("running_mean", "running_var")
         )
-        observed = torch.batch_norm_update_stats(inputs[0].float(), None, None, 0.0)
-        norm.running_mean, norm.running_var = rule(name, observed, (own_mean, own_variance))
+        norm.running_mean, norm.running_var = rule(name, _moments(inputs[0]), (own_mean, own_variance))
         done += 1
         target.progress(Step("Adapting", done, total))
         if done == total:
@@ -44,6 +43,16 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
         network.last_features(pixels)
     for hook in hooks:
         hook.remove()
+
+
+def _moments(maps: Tensor) -> Moments:
+    """A few patches at a time, since a copy of them all in fp32 would be the largest thing in memory."""
+    parts = maps.split(4)
+    found = [torch.batch_norm_update_stats(part.float(), None, None, 0.0) for part in parts]
+    means, variances = (torch.stack(each) for each in zip(*found, strict=True))
+    shares = means.new_tensor([len(part) / len(maps) for part in parts])[:, None]
+    mean = (shares * means).sum(0)
+    return mean, (shares * (variances + (means - mean) ** 2)).sum(0)
 
 
 def most_at_once(target: Target) -> int:

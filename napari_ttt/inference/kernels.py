@@ -30,6 +30,18 @@ class PackedConvolution(nn.Module):
         return kernels._convolution_pointwise(images, self._packed, self._bias, *self._layout, after, [], "")
 
 
+class _Linear(nn.Module):
+    """nn.Linear in fp32 goes through MKL, which runs at under half the speed on AMD's processors."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight, self.bias = linear.weight, linear.bias  # some attention modules read these instead of calling
+        self.in_features, self.out_features = linear.in_features, linear.out_features
+
+    def forward(self, rows: Tensor) -> Tensor:
+        return torch.ops.mkldnn._linear_pointwise(rows.contiguous(), self.weight, self.bias, "none", [], "")
+
+
 class _FusedBlock(nn.Module):
     def __init__(self, block: Any) -> None:
         super().__init__()
@@ -86,6 +98,8 @@ def fuse(network: Network, exact: Network) -> Network:
         if isinstance(module, nn.Conv2d) and is_packable(module) and not _has_hooks(module):
             bias = None if module.bias is None else exact.encoder.get_parameter(f"{name}.bias").detach()
             encoder.set_submodule(name, PackedConvolution(module, bias))
+        elif type(module) is nn.Linear and not _has_hooks(module):
+            encoder.set_submodule(name, _Linear(module))
     for name, block in blocks:
         encoder.set_submodule(name, _FusedBlock(block))
     _fuse_stem(encoder, network.layers)

@@ -16,7 +16,7 @@ from napari_ttt.models.network import Network
 _HEADROOM = 1.2
 _DAMPING = 0.1
 _CHANNELS_AT_ONCE = 32
-_MAX_ROWS = 2000  # positions of one batch that show how the channels rise together
+_MAX_ROWS = 1000  # positions of one batch that show how the channels rise together
 
 
 class _Inputs(NamedTuple):
@@ -37,7 +37,7 @@ class _Int8Convolution:
         weight = convolution.weight * inputs.steps.view(1, -1, 1, 1)
         scales = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / 126
         levels = round_compensating(
-            weight / scales.view(-1, 1, 1, 1), inputs.products / inputs.steps.outer(inputs.steps)
+            weight.div_(scales.view(-1, 1, 1, 1)), inputs.products / inputs.steps.outer(inputs.steps)
         )
         bias = torch.zeros_like(scales) if convolution.bias is None else convolution.bias
         unit = 1 if output_steps is None else output_steps
@@ -106,7 +106,7 @@ def int8_blocks(network: Network, pixels: Tensor, autocast: torch.autocast) -> d
     @torch.inference_mode()
     def watch(patches: Tensor) -> None:
         with autocast:
-            for batch in patches.split(8):
+            for batch in patches.split(4):
                 network.encode(batch)
 
     @torch.inference_mode()
@@ -136,5 +136,7 @@ def round_compensating(weight: Tensor, products: Tensor) -> Tensor:
             torch.sub(rows[channel], rows[channel].round(), out=error)
             rows[channel:end].addr_(shares[channel, channel:end], error, alpha=-1)
         rows[end:].addmm_(shares[start:end, end:].T, errors, alpha=-1)
-    taps = sums.round().diff(dim=1, prepend=torch.zeros_like(sums[:, :1]))
-    return taps.clamp(-127, 127).permute(2, 0, 1).reshape(weight.shape)
+    sums.round_()
+    for tap in range(sums.shape[1] - 1, 0, -1):  # in place, since these copies would set the peak memory
+        sums[:, tap] -= sums[:, tap - 1]
+    return sums.clamp_(-127, 127).permute(2, 0, 1).reshape(weight.shape)

@@ -66,6 +66,10 @@ class SlidePatches(Patches):
             1, min(len(self), round(self.drawn_from * np.prod((self.grid.stride_px / self.grid.patch_px).clip(max=1))))
         )
 
+    @property
+    def is_remembered(self) -> bool:
+        return len(self) * 3 * self.side_px**2 <= MAX_REGION_BYTES
+
     def subset(self, indices: np.ndarray) -> "SlidePatches":
         return replace(self, cells=self.cells[indices])
 
@@ -91,7 +95,7 @@ class SlidePatches(Patches):
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
         boxes = self.grid.boxes(self.cells[indices])
-        if len(self) * 3 * self.side_px**2 > MAX_REGION_BYTES:
+        if not self.is_remembered:
             return self._cut(boxes[:, :2], device)
         keys = [(weakref.ref(self.slide), device, self.side_px, *box) for box in boxes.tolist()]
         return remembered(keys, lambda rows: self._cut(boxes[rows, :2], device))
@@ -109,7 +113,7 @@ class SlidePatches(Patches):
         # On the CPU, one crop at a time stays in the cache.
         group = 1 if device.type == "cpu" else max(1, 2**24 // (width * height))
         stacks = (torch.stack(crops[start : start + group]) for start in range(0, len(crops), group))
-        return torch.cat([_resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
+        return torch.cat([resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
 
 
 def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
@@ -146,7 +150,7 @@ def select_patches(
     return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
 
 
-def _resize(pixels: Tensor, side_px: int) -> Tensor:
+def resize(pixels: Tensor, side_px: int) -> Tensor:
     """Pillow's antialiased bilinear. Any other filter is a domain shift of its own."""
     if pixels.device.type == "cpu":
         return functional.interpolate(pixels, side_px, mode="bilinear", antialias=True)

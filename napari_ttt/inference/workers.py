@@ -4,7 +4,7 @@ import functools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -16,6 +16,7 @@ Result = TypeVar("Result")
 _MAX_AHEAD = 6  # items a worker
 _starting = threading.Lock()
 _is_background: ContextVar[bool] = ContextVar("is_background", default=False)
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 _urgent: set[Future] = set()
 
 
@@ -30,8 +31,11 @@ def in_background() -> Iterator[None]:
 
 
 def give_way() -> None:
+    """Between the steps of an item: pause for more urgent work, and stop if nobody waits for the result."""
     while _is_background.get() and _urgent:
         wait(_urgent.copy())
+    if (abandoned := _abandoned.get()) and abandoned.is_set():
+        raise CancelledError
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
@@ -39,9 +43,15 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
     with _starting:
         pool, size = _pool(is_background := _is_background.get())
     running: deque[tuple[Item, Future[Result]]] = deque()
+    abandoned = threading.Event()
+
+    def attempt(item: Item) -> Result:
+        _abandoned.set(abandoned)
+        return work(item)
+
     try:
         for item in items:
-            running.append((item, future := pool.submit(work, item)))
+            running.append((item, future := pool.submit(attempt, item)))
             if not is_background:
                 _urgent.add(future)
                 future.add_done_callback(_urgent.discard)
@@ -58,6 +68,7 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
             first, future = running.popleft()
             yield first, future.result()
     finally:
+        abandoned.set()
         for _, future in running:
             future.cancel()
 

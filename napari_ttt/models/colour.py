@@ -34,18 +34,20 @@ class ColourMap(Recolouring):
         self.register_buffer("offset", torch.zeros(3))
 
     def forward(self, pixels: Tensor) -> Tensor:
-        levels = (pixels.round() if pixels.is_floating_point() else pixels).permute(0, 2, 3, 1).long()
+        # A channel to a row: arithmetic across three interleaved channels is several times slower.
+        levels = (pixels.round() if pixels.is_floating_point() else pixels).transpose(0, 1)
+        levels = levels.to(torch.int32, memory_format=torch.contiguous_format)
         with torch.autocast(pixels.device.type, enabled=False):
-            colours = self.table.take(levels + 256 * torch.arange(3, device=pixels.device))
-            logarithms = to_logarithms(colours, self.mixture) @ self.matrix.T + self.offset
-            colours = (256 * logarithms.exp() @ torch.linalg.inv_ex(self.mixture).inverse.T - 1).clamp(0, 255)
-        # Pure black is a blacked-out border, not stain.
-        return (colours * levels.any(3, keepdim=True)).permute(0, 3, 1, 2)
+            rows = [table.index_select(0, row.flatten()) for table, row in zip(self.table, levels, strict=True)]
+            logarithms = self.offset[:, None].addmm(self.matrix, to_logarithms(torch.stack(rows), self.mixture))
+            colours = (256 * torch.linalg.inv_ex(self.mixture).inverse @ logarithms.exp_()).sub_(1).clamp_(0, 255)
+        is_stain = (levels[0] | levels[1] | levels[2]).clamp_(max=1)  # pure black is a blacked-out border
+        return colours.view(levels.shape).mul_(is_stain).transpose(0, 1)
 
 
 def to_logarithms(colours: Tensor, mixture: Tensor) -> Tensor:
-    """Of (..., 3) colours. With no mixing, this is minus the optical density."""
-    return ((colours + 1) / 256 @ mixture.T).log()
+    """Of (3, n) colours. With no mixing, this is minus the optical density."""
+    return (mixture / 256 @ (colours + 1)).log_()
 
 
 def mean_densities(pixels: Tensor) -> np.ndarray:

@@ -96,11 +96,15 @@ def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndar
     import torch
 
     from napari_ttt.inference.reading import load_pixels
+    from napari_ttt.inference.slide_patches import resize
 
     if len(indices) == 0:
         return np.empty((0, THUMBNAIL_PX, THUMBNAIL_PX, 3), np.uint8)
-    shown = replace(patches.subset(indices[:GALLERY_PATCHES]), side_px=THUMBNAIL_PX)
-    return load_pixels(shown, torch.device("cpu"), job.progress).permute(0, 2, 3, 1).contiguous().numpy()
+    shown = patches.subset(indices[:GALLERY_PATCHES])
+    if not patches.is_remembered:  # they are read afresh anyway
+        shown = replace(shown, side_px=THUMBNAIL_PX)
+    pixels = resize(load_pixels(shown, torch.device("cpu"), job.progress), THUMBNAIL_PX)
+    return pixels.permute(0, 2, 3, 1).contiguous().numpy()
 
 
 def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, after: Prediction) -> Attempt:
@@ -201,7 +205,7 @@ def _run(job: Job, analysis: Analysis, sweeping: Sweeping, patches: SlidePatches
         job.progress(step)
         if (start := time.monotonic()) > next_update:
             job.post(setattr, sweeping, "stability", sweep.stability)
-            next_update = start + 0.1 + 20 * (time.monotonic() - start)  # counting takes a twentieth at most
+            next_update = start + 0.4 + 20 * (time.monotonic() - start)  # counting takes a twentieth at most
 
     job.post(sweeping.finish, *finish_sweep(job, sweep.run(analysis.runtime, progress), patches))
 

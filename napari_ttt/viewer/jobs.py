@@ -15,7 +15,10 @@ from qtpy.QtCore import QObject, QTimer
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.progress import Step
 
-_POLL_MS = 80  # also bounds how often the canvas redraws
+_POLL_MS = 50
+# Progress and the slide's maps show only on every so many polls: without a GPU, redraws take cores from the work.
+_POLLS_A_FRAME = 6
+WHOLE_SLIDE_LANES = ("map", "likelihood")
 
 
 class Cancelled(BaseException):
@@ -60,6 +63,7 @@ class Jobs(QObject):
         super().__init__()
         self.running: dict[str, Job] = {}
         self._on_update, self._on_progress, self._on_error = on_update, on_progress, on_error
+        self._polls = 0
         self._timer = QTimer(self, interval=_POLL_MS)
         self._timer.timeout.connect(self._deliver)
 
@@ -88,10 +92,12 @@ class Jobs(QObject):
             job.finished.set()
 
     def _deliver(self) -> None:
-        updated = False
+        self._polls += 1
+        updated, is_frame = False, self._polls % _POLLS_A_FRAME == 0
         for lane, job in list(self.running.items()):
             finished = job.finished.is_set()
-            while not job.cancelled and not job.updates.empty():
+            is_due = finished or is_frame or lane not in WHOLE_SLIDE_LANES
+            while is_due and not job.cancelled and not job.updates.empty():
                 job.updates.get()()
                 updated = True
             if finished and not job.cancelled:
@@ -99,7 +105,10 @@ class Jobs(QObject):
                 updated = True
         if not self.running:
             self._timer.stop()
-        (self._on_update if updated else self._on_progress)()
+        if updated:
+            self._on_update()
+        elif is_frame:
+            self._on_progress()
 
 
 def sentence_for(error: Exception) -> str:

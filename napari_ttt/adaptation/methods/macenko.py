@@ -32,7 +32,7 @@ def fit(colours: Tensor, source: Tensor) -> dict[str, Tensor]:
 
 def find_stains(colours: Tensor) -> tuple[Tensor, Tensor]:
     """(3, 2) optical densities of haematoxylin and eosin, and the 99th percentile of each one's amount."""
-    density = -to_logarithms(colours, torch.eye(3).double())
+    density = -to_logarithms(colours.T, torch.eye(3).double()).T
     stained = density[(density >= _MIN_DENSITY).all(1)]
     if len(stained) < _MIN_STAINED_PIXELS:
         raise Error("macenko finds too little stain here: choose darker tissue, or reinhard.")

@@ -24,7 +24,7 @@ class Reinhard(PooledMethod):
 
 
 def fit(colours: Tensor, source: Tensor) -> dict[str, Tensor]:
-    ours, theirs = (to_logarithms(each, _RGB_TO_LMS) for each in (colours, source))
+    ours, theirs = (to_logarithms(each.T, _RGB_TO_LMS).T for each in (colours, source))
     our_spread, their_spread = ((each @ _TO_OPPONENT.T).std(0) for each in (ours, theirs))
     matrix = _TO_OPPONENT.T @ torch.diag(their_spread / our_spread.clamp(min=1e-3)) @ _TO_OPPONENT
     return {"mixture": _RGB_TO_LMS, "matrix": matrix, "offset": theirs.mean(0) - matrix @ ours.mean(0)}

@@ -5,6 +5,7 @@ import time
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QGridLayout, QLabel, QProgressBar, QPushButton, QWidget
 
+from napari_ttt.viewer.jobs import WHOLE_SLIDE_LANES
 from napari_ttt.viewer.keys import CANCEL_KEY
 from napari_ttt.viewer.workspace import Workspace
 
@@ -42,7 +43,7 @@ class StatusLine(QWidget):
         is_unfinished = self._workspace.is_unfinished
         self.button.setText("Resume" if is_unfinished and not running else "Cancel")
         self.button.setEnabled(bool(running) or is_unfinished)
-        job = min(running.items(), key=lambda item: item[0] in ("map", "likelihood", "probe"), default=("", None))[1]
+        job = min(running.items(), key=lambda item: item[0] in (*WHOLE_SLIDE_LANES, "probe"), default=("", None))[1]
         if job is None:
             self._show("Stopped" if is_unfinished else "Ready", 0)
             return
@@ -60,4 +61,7 @@ class StatusLine(QWidget):
         state = self._workspace.state
         runtime = (state.analysis and state.analysis.map_runtime) or state.runtime
         self.bar.setFormat(f"{text}  ({runtime})" if runtime else text)
-        self.bar.setValue(round(100 * share))
+        if (value := round(100 * share)) != self.bar.value():
+            self.bar.setUpdatesEnabled(False)  # or it paints at once, which puts the whole window together again
+            self.bar.setValue(value)
+            self.bar.setUpdatesEnabled(True)
