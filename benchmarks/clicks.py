@@ -9,6 +9,7 @@ import time
 
 import numpy as np
 import psutil
+from qtpy.QtCore import QEvent
 from qtpy.QtWidgets import QApplication
 
 import napari_ttt as ttt
@@ -20,6 +21,7 @@ from napari_ttt.viewer.plugin import plugin_for
 def until(condition):
     while not condition():
         QApplication.processEvents()
+        QApplication.sendPostedEvents(None, QEvent.Type.DeferredDelete)  # as a real event loop does
         time.sleep(0.005)
 
 
