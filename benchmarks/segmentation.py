@@ -26,7 +26,7 @@ def seams(image, model):
 
 images, out = sorted(Path(sys.argv[1]).glob("bcss/*.jpg")), Path(sys.argv[2])
 for source, test in (images, images[::-1]):
-    model, recipe = str(out / source.stem), ["--segment", "--mpp", "1.12", "--steps", "400", "--validation", "0"]
+    model, recipe = str(out / source.stem), ["--segment", "--mpp", "0.56", "--steps", "400", "--validation", "0"]
     assert Path(model).exists() or main(["train", str(source), *SCALE, *recipe, "--out", model]) == 0
     print(f"\nTrained on {source.stem} and scored on {test.stem}")
     methods = ["--methods", "auto", "adabn", "macenko", "--sizes", "1000"]

@@ -106,6 +106,27 @@ def test_validation_has_every_class_and_no_slide_of_another_domain(listing):
     assert not set(validation.slides) & set(rest.slides)
 
 
+def test_of_two_slides_with_unequal_classes_one_is_held_out(listing):
+    data = read_labelled(listing)
+    place = np.arange(128) % 64
+    slides = np.where(place < np.where(data.labels == 0, 24, 40), "a", "b")
+    rest, validation = split_off_validation(replace(data, slides=slides), 0.1, 0)
+    assert {*rest.slides, *validation.slides} == {"a", "b"} and not set(validation.slides) & set(rest.slides)
+
+
+def test_the_card_says_when_validation_shares_slides(listing, trained, tmp_path):
+    assert train(listing, tmp_path / "model", "--steps", "1", "--validation", "0.2", "--validation-by", "region") == 0
+    shared, apart = ("were trained on" in (each / "README.md").read_text() for each in (tmp_path / "model", trained))
+    assert shared and not apart
+
+
+def test_too_little_tissue_is_refused_before_the_first_step(masked, tmp_path, capsys, monkeypatch):
+    monkeypatch.delattr(Trainer, "run")
+    options = ["--segment", "--mpp", "0.5", "--weights", "random", "--validation", "0", "--out", str(tmp_path / "m")]
+    assert main(["train", str(masked), *options]) == 1
+    assert "A profile takes at least 8" in capsys.readouterr().err
+
+
 def test_patches_of_one_slide_share_no_pixels_across_the_split(nest):
     halves = [Shape(ttt.Region.box(x, 0, 750, 1500).geometry, name) for x, name in ((0, "a"), (750, "b"))]
     data = cut_annotated([(nest, Annotations("", halves, 0, 0))], Cut(48, 16, 1.0), {})

@@ -13,6 +13,7 @@ from napari_ttt.errors import Error
 from napari_ttt.inference.collection import Collection
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.labelled import LabelledPatches
+from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.colour import mean_densities
 from napari_ttt.models.network import Network
@@ -25,6 +26,14 @@ from napari_ttt.training.split import balanced_sample
 _SAMPLE_PATCHES = 2048
 _MIN_PATCHES = 8
 _BATCH_SIZE = 16
+
+
+def require_enough_to_profile(patches: Patches) -> None:
+    if (count := patches.independent_count) < _MIN_PATCHES:
+        raise Error(
+            f"The tissue has the area of {count} whole patches. A profile takes at least {_MIN_PATCHES}, "
+            "and better some hundreds: add tissue, or use smaller patches."
+        )
 
 
 def build_profile(
@@ -41,8 +50,7 @@ def build_profile(
     else:
         sample = data.subset(balanced_sample(data.labels, max(32, _SAMPLE_PATCHES // len(data.classes)), seed=0))
     patches, watching = sample.patches, network.also_watching(layers)
-    if patches.independent_count < _MIN_PATCHES:
-        raise Error(f"A profile takes at least {_MIN_PATCHES} whole patches, and better some hundreds: add tissue.")
+    require_enough_to_profile(patches)
     outputs = engine_for(watching, runtime).classify(patches, watching.layers, progress)
     sample = sample.subset(outputs.indices)
     patches = sample.patches

@@ -22,7 +22,7 @@ from napari_ttt.training.density import fit_density
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Check, Trainer
 from napari_ttt.training.overlap import confusions
-from napari_ttt.training.profiling import build_profile
+from napari_ttt.training.profiling import build_profile, require_enough_to_profile
 from napari_ttt.training.settings import TrainingSettings
 from napari_ttt.training.split import split_off_validation
 
@@ -34,7 +34,7 @@ class Trained:
     model: Model
     patch_count: int
     history: list[Check]
-    kept: str  # which weights it has
+    kept: str  # which weights it has, and how to read their scores
     scores: list[Score]
     data_digest: str
 
@@ -57,6 +57,8 @@ def train(
     model = untrained_model(name, data.classes, data.side_px, settings)
     trainer = Trainer(model, data, validation, settings, runtime)
     kept = trainer.run(progress, Checkpoint(checkpoints, recipe) if checkpoints else None, on_check)
+    if validation and (set(validation.slides) & set(data.slides)) - {""}:
+        kept += " The validation patches come from slides that were trained on, so expect less on other slides."
     density = None
     if settings.pixelcnn_steps:
         density = fit_density(data.patches, settings.mpp, settings.pixelcnn_steps, runtime, settings.seed, progress)
@@ -80,6 +82,7 @@ def score(name: str, model: Model, data: LabelledPatches, runtime: Runtime, prog
 def checked_split(data: LabelledPatches, settings: TrainingSettings) -> tuple[LabelledPatches, LabelledPatches | None]:
     data, validation = split_off_validation(data, settings.validation, settings.seed, settings.validation_by)
     _require_classes(data)
+    require_enough_to_profile(data.patches)
     present = set() if validation is None else set(validation.labels.tolist())
     if absent := [name for label, name in enumerate(data.classes) if label not in present]:
         lack = "no patch is held out" if validation is None else f"no held-out patch is {', '.join(absent)}"

@@ -30,7 +30,7 @@ def split_off_validation(
 
 
 def _choose_slides(data: LabelledPatches, share: float, seed: int) -> np.ndarray:
-    """Up to the share, and then the smallest slides that add a class and leave each class half of its patches."""
+    """Up to the share, and then the smallest slides that add a class and leave each class a quarter of its patches."""
     chosen, totals = (
         _choose_groups(data, data.slides, share, seed),
         np.bincount(data.labels, minlength=len(data.classes)),
@@ -40,7 +40,7 @@ def _choose_slides(data: LabelledPatches, share: float, seed: int) -> np.ndarray
     np.add.at(counts, (slide_of, data.labels), 1)
     held = np.bincount(data.labels[chosen], minlength=len(totals))
     for slide in np.argsort(sizes, kind="stable"):
-        if np.any((held == 0) & (counts[slide] > 0)) and np.all(2 * (held + counts[slide]) <= totals):
+        if np.any((held == 0) & (counts[slide] > 0)) and np.all(held + counts[slide] <= 0.75 * totals):
             chosen |= slide_of == slide
             held += counts[slide]
     return chosen

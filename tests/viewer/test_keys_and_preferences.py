@@ -92,3 +92,13 @@ def test_damaged_preferences_give_the_defaults(quick):
     for text in ("{", '{"method": "gone", "model": "lymph-node"}'):
         store.setValue("preferences", text)
         assert reopened(quick, quick.state.slide).method == "auto"
+
+
+def test_no_tab_is_wider_than_the_narrowest_dock(quick):
+    quick.shift_click(380, 350)
+    quick.wait()
+    tabs = quick.dock.tabs
+    for index in range(tabs.count()):
+        tabs.setCurrentIndex(index)
+        quick.qtbot.wait(50)
+        assert tabs.widget(index).widget().minimumSizeHint().width() <= quick.dock.minimumWidth(), tabs.tabText(index)

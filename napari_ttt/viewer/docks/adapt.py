@@ -76,11 +76,9 @@ class AdaptDock(Dock):
         truth = self.state.truth_of(result) if result else None
         self.score.setVisible(truth is not None)
         if result and truth is not None:
-            self.score.setText(
-                describe_accuracy(
-                    truth, *(each.labels for each in (result.before, result.after) if each), unit=result.before.unit
-                )
-            )
+            maps = (each.labels for each in (result.before, result.after) if each)
+            hint = "" if len({*truth.tolist()} - {-1}) > 1 else " To score more: New > Match their classes."
+            self.score.setText(describe_accuracy(truth, *maps, unit=result.before.unit) + hint)
         in_effect = self.scene.comparison if self.scene else None
         self._group.setExclusive(in_effect is not None)
         for comparison, widget in self.comparisons.items():

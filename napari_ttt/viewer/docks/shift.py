@@ -28,12 +28,11 @@ class ShiftDock(Dock):
         self.layers = chooser("The layer at which the DSM is taken", lambda _: self.refresh())
         self.plots = chooser("What to plot", lambda _: self.refresh())
         self.plots.addItems(SHIFT_CHARTS)
-        self.plots.setMinimumContentsLength(15)
         self.rank = QSpinBox(
             minimum=1, prefix="no. ", maximumWidth=105, toolTip="Step through the filters, most shifted first"
         )
         self.rank.valueChanged.connect(lambda _: self.refresh())
-        self.plot_row = row(self.plots, self.layers, self.rank, stretch=self.plots)
+        self.plot_row = row(self.plots, self.rank, stretch=self.plots)
         self.plot = Plot(self.plugin.canvas.viewer)
         self.what_if = chooser("Simulate a shift of the region. The slide is not changed.", self._simulate)
         self.severity = QSlider(Qt.Orientation.Horizontal, maximum=2 * _STEPS_A_SEVERITY, value=_STEPS_A_SEVERITY)
@@ -45,7 +44,7 @@ class ShiftDock(Dock):
             self.column.addWidget(widget)
         self.column.addWidget(self.plot, stretch=100)
         self.column.addWidget(self.reading)
-        self.add_row("Against", self.references, stretch=self.references)
+        self.add_row("Against", self.references, self.layers, stretch=self.references)
         self.column.addWidget(self.what_if_row)
         self.column.addStretch(1)
         self._plotted: object = None
@@ -62,7 +61,7 @@ class ShiftDock(Dock):
             is_simulating = simulation or "what-if" in self.workspace.jobs.running
             set_choices(self.what_if, [_REAL, *SIMULATED_SHIFTS], self.what_if.currentIndex() if is_simulating else 0)
             self.severity.setEnabled(bool(is_simulating))
-        for widget in (self.detail, self.plot_row, self.plot, self.reading):
+        for widget in (self.detail, self.plot_row, self.plot, self.reading, self.layers):
             widget.setVisible(bool(result and result.shift))
         if result and result.shift:
             self._show(result)

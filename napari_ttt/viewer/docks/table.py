@@ -12,7 +12,7 @@ class Table(QTableWidget):
         self.setEditTriggers(QAbstractItemView.EditTrigger.NoEditTriggers)
         self.setSelectionMode(QAbstractItemView.SelectionMode.NoSelection)
         self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self.setStyleSheet("QHeaderView::section { padding: 0px 5px }")
+        self.setStyleSheet("QHeaderView::section { padding: 0px 1px }")
         self.verticalHeader().setMinimumSectionSize(1)
         self.verticalHeader().hide()
 
