@@ -18,7 +18,7 @@ from napari_ttt.inference.reading import missing_note
 from napari_ttt.results.colours import class_colours
 from napari_ttt.results.context import plot_context
 from napari_ttt.results.figures import plot_charts, plot_maps
-from napari_ttt.results.slide_results import RegionResults, SlideResults
+from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
 
 REPORT_FILE = "report.html"
 
@@ -64,16 +64,20 @@ def _describe(results: SlideResults, found: RegionResults) -> dict[str, Any]:
         "missing": missing_note(len(before.missing_boxes)),
         "maps": _picture(plot_maps(results.slide, {"Tissue": None, **maps}, bounds), "jpeg"),
         "areas": _areas(maps),
-        "adaptations": [
-            (each.report, "Not adapted." if each.report.declined else describe_changes(before, each.after))
-            for each in found.adaptations
-        ],
+        "adaptations": [(each.report, _describe_adaptation(before, each)) for each in found.adaptations],
         "accuracy": None if found.truth is None else describe_accuracy(found.truth, *labels, unit=before.unit),
         "shift": found.shift,
         "shift_picture": shift_picture,
         "sweep": next(iter(found.sweeps.values()), None),
         "context_picture": _picture(plot_context(found.sweeps, found.sweep_truth)) if found.sweeps else None,
     }
+
+
+def _describe_adaptation(before: Prediction, adaptation: Adaptation) -> str:
+    if adaptation.report.declined:
+        return "Not adapted."
+    changes = describe_changes(before, adaptation.after)
+    return f"{changes} Checked by eye: {adaptation.marks}." if adaptation.marks else changes
 
 
 def _areas(maps: dict[str, Prediction]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ class Adaptation:
     report: Report
     adapted_on: Region | None
     seen: Seen | None = None
+    marks: str = ""  # what the user's marks say of it
 
 
 @dataclass(eq=False)

@@ -15,6 +15,7 @@ from napari_ttt.results.colours import Key
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.viewer.examining import adapted_model
 from napari_ttt.viewer.jobs import Job
+from napari_ttt.viewer.marking import describe_marks
 from napari_ttt.viewer.region_result import Recipe
 from napari_ttt.viewer.state import Analysis, Comparison, Labelling
 from napari_ttt.viewer.workspace import Workspace
@@ -132,7 +133,10 @@ def _results_of(workspace: Workspace, analysis: Analysis) -> SlideResults:
         columns = {name: each.values[tuple(patches.cells.T)] for name, each in finished.items()}
         results.shift_map = ShiftMap(patches, columns, *((reference.name, reference.digest) if reference else ("", "")))
     for result in analysis.regions:
-        adaptations = [Adaptation(each.after, each.report, each.recipe.region, each.seen) for each in result.attempts]
+        adaptations = [
+            Adaptation(each.after, each.report, each.recipe.region, each.seen, describe_marks(analysis, result, each))
+            for each in result.attempts
+        ]
         sweeps = [each.sweep.snapshot() for each in analysis.sweepings(result) if each.sweep.is_done.any()]
         named, truth = sweeps[0].beside(*sweeps[1:]) if sweeps else {}, workspace.state.truth_of(result)
         found = (result.shift, result.likelihood, named, truth, workspace.state.truth_of(result, by_patch=True))

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import napari
+import napari.layers  # before Qt, since PySide6's import hook breaks pydantic's lazy imports
 from qtpy.QtCore import QCoreApplication, Qt
 
 from napari_ttt.slides.slide import Slide

@@ -4,6 +4,7 @@ from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.viewer import file_actions
 from napari_ttt.viewer.file_actions import save_adapted_model
 from napari_ttt.viewer.state import Comparison
 
@@ -22,7 +23,7 @@ def rows(table):
     ]
 
 
-def test_marking_the_changed_patches_measures_the_gain(clicked):
+def test_marking_the_changed_patches_measures_the_gain(clicked, tmp_path):
     result, findings = clicked.state.result, clicked.dock.adapt.findings
     gallery, before, after = findings.gallery, result.before.labels, result.after.labels
     changed = np.count_nonzero(before != after)
@@ -41,6 +42,9 @@ def test_marking_the_changed_patches_measures_the_gain(clicked):
     clicked.qtbot.keyClicks(gallery, "1" * (changed - 1))
     gain = 100 * (np.mean(after == 0) - np.mean(before == 0))
     assert findings.gain.text() == f"{changed} of {changed} marked. Points gained: {gain:+.1f}"
+    file_actions.export_report(clicked.workspace, tmp_path / "report.html")
+    clicked.wait()
+    assert findings.gain.text() in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 
 def test_methods_are_compared_on_one_region_and_undone(clicked):

@@ -49,7 +49,7 @@ class Dock(QWidget):
         """What a tab says while it has no result."""
         result = self.state.result
         if result is None:
-            return f"Shift-click the slide {invitation}."
+            return "Working…" if self.state.pending else f"Shift-click the slide {invitation}."
         if part in result.errors:
             return result.errors[part]
         return "Working…" if "region" in self.workspace.jobs.running else "Not computed yet."

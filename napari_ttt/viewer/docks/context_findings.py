@@ -127,7 +127,7 @@ class ContextFindings(QTabWidget):
                     name, x, curves[:, label], pen={"color": colours[label].tolist(), "width": 2, "style": style}
                 )
             flips = np.flatnonzero(np.diff(curves.argmax(1))) + 1
-            self.curves.add_curve(None, x[flips], curves.max(1)[flips], pen=None, symbol="x", symbolBrush="#00ffff")
+            self.curves.add_curve(None, x[flips], curves.max(1)[flips], pen=None, symbol="x", symbolBrush="#ff2fb0")
         self._x = axes[0]
         self.curves.addItem(self._marker, ignoreBounds=True)
 

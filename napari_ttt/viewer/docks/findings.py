@@ -4,12 +4,12 @@ import napari
 import numpy as np
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget
 
-from napari_ttt.evaluation.marks import MarkedGain
 from napari_ttt.results.colours import LINE_COLOURS
 from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
-from napari_ttt.viewer.docks.gallery import Gallery, measured_gain
+from napari_ttt.viewer.docks.gallery import Gallery
 from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.docks.table import Table
+from napari_ttt.viewer.marking import describe_marks, measured_gain, points
 from napari_ttt.viewer.region_result import Attempt, RegionResult
 from napari_ttt.viewer.state import Analysis
 from napari_ttt.viewer.workspace import Workspace
@@ -81,7 +81,7 @@ class Findings(QTabWidget):
             changed = (
                 "declined" if report.declined else f"{np.count_nonzero(result.before.labels != attempt.after.labels):,}"
             )
-            rows.append([", ".join([report.method, *unusual]), changed, _points(gain) if gain else "–"])
+            rows.append([", ".join([report.method, *unusual]), changed, points(gain) if gain else "–"])
         self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
         for row, attempt in enumerate(result.attempts):
             self.attempts.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {attempt.report.summary}"))
@@ -115,15 +115,9 @@ class Findings(QTabWidget):
 
 
 def _gain_sentence(analysis: Analysis, result: RegionResult, attempt: Attempt) -> str:
-    marked, gain = measured_gain(analysis, result, attempt)
-    if gain:
-        return f"{marked} of {len(attempt.changed):,} marked. Points gained: {_points(gain)}"
+    if marks := describe_marks(analysis, result, attempt):
+        return marks
     if len(attempt.changed) == 0:
         is_whole = result.before.unit == "patches"
         return "No patch changed, so the accuracy is the same." if is_whole else "No patch's main class changed."
     return "Did it help? Click a patch, press its true class's number."
-
-
-def _points(gain: MarkedGain) -> str:
-    interval = "" if gain.low == gain.high else f" (95%: {100 * gain.low:+.0f} to {100 * gain.high:+.0f})"
-    return f"{100 * gain.gain:+.1f}{interval}"

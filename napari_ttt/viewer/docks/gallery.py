@@ -2,16 +2,15 @@
 
 from typing import Any
 
-import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QMenu
 
-from napari_ttt.evaluation.marks import MarkedGain, marked_gain
 from napari_ttt.results.colours import class_colours
 from napari_ttt.viewer.docks.base import as_menu_text
 from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
 from napari_ttt.viewer.examining import THUMBNAIL_PX
+from napari_ttt.viewer.marking import marked_outcomes
 from napari_ttt.viewer.region_result import Attempt, RegionResult
 from napari_ttt.viewer.state import Analysis
 from napari_ttt.viewer.workspace import Workspace
@@ -38,7 +37,7 @@ class Gallery(Thumbnails):
                 self._fill(analysis, result, attempt)
             self._attempt = attempt
         if analysis and result and attempt:
-            outcomes = _outcomes(analysis, result, attempt)
+            outcomes = marked_outcomes(analysis, result, attempt)
             for row in range(self.count()):
                 outcome = outcomes.get(attempt.changed[row])
                 self.item(row).setText(_UNMARKED if outcome is None else _OUTCOME_NAMES[outcome])
@@ -94,24 +93,3 @@ class Gallery(Thumbnails):
             later = range(row + 1, self.count())
             self.setCurrentRow(next((each for each in later if self.item(each).text() == _UNMARKED), row))
         self._workspace.changed.emit()
-
-
-def measured_gain(analysis: Analysis, result: RegionResult, attempt: Attempt) -> tuple[int, MarkedGain | None]:
-    """How many of the changed patches are marked, and the gain that they show."""
-    outcomes = _outcomes(analysis, result, attempt)
-    # Marks from another method's gallery are the patches that both changed, which is no fair sample of these.
-    reach = len(outcomes) if len(outcomes) == len(attempt.changed) else attempt.reviewed
-    sample = [outcomes[index] for index in attempt.changed[:reach].tolist() if index in outcomes]
-    if not sample:
-        return 0, None
-    return len(sample), marked_gain(np.array(sample), len(attempt.changed), len(result.before.patches))
-
-
-def _outcomes(analysis: Analysis, result: RegionResult, attempt: Attempt) -> dict[int, int]:
-    """By patch, for the marked ones in the gallery: 1 fixed, −1 broken, 0 wrong both times."""
-    outcomes = {}
-    for index in attempt.changed[: len(attempt.thumbnails)].tolist():
-        if (truth := analysis.marks.get(result.cell_of(index))) is not None:
-            before, after = (each.by_patch[index].argmax() for each in (result.before, attempt.after))
-            outcomes[index] = int(after == truth) - int(before == truth)
-    return outcomes
