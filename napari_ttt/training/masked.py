@@ -103,7 +103,7 @@ def by_main_class(data: LabelledPatches, shape: PatchShape) -> LabelledPatches:
     assert data.masks is not None
     start = (shape.patch_size_pixels - shape.labelled_pixels) // 2
     shares = class_shares(data.masks, len(data.classes), slice(start, start + shape.labelled_pixels))[:, 0]
-    return replace(data, labels=shares.argmax(1)).subset(shares.any(1))
+    return replace(data, labels=shares.argmax(1)).subset(shares.max(1) > 0)
 
 
 def class_shares(masks: Patches, class_count: int, middle: slice = slice(None), cells: int = 1) -> np.ndarray:

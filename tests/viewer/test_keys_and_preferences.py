@@ -47,6 +47,7 @@ def test_keys_compare_and_go_through_the_regions(quick):
     assert seen == [Comparison.CURTAIN, Comparison.CHANGED, Comparison.ADAPTED, Comparison.UNADAPTED]
     quick.qtbot.keyClick(quick.canvas, "n")
     assert quick.state.result is quick.state.analysis.regions[0]
+    quick.workspace.click(350, 350)
     quick.qtbot.keyClick(quick.canvas, "q")
     assert quick.message.startswith("Cancelled")
 
