@@ -1,4 +1,4 @@
-"""Keeps the viewer's layers and camera in step with the workspace."""
+"""Keeps the viewer's layers in step with the workspace."""
 
 from typing import Any
 
@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, QTimer
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
+from napari_ttt.viewer.camera import Camera
 from napari_ttt.viewer.foreign_layers import foreign_layers
 from napari_ttt.viewer.outlines import ANNOTATION_COLOUR, annotation_outlines, outlines
 from napari_ttt.viewer.pyramid import Recolour
@@ -31,12 +32,11 @@ class Canvas(QObject):
 
     def __init__(self, viewer: napari.Viewer, workspace: Workspace) -> None:
         super().__init__(workspace)
-        self.viewer, self.workspace = viewer, workspace
+        self.viewer, self.workspace, self.camera = viewer, workspace, Camera(viewer)
         self.hover: np.ndarray | None = None  # the pointer, in level-0 pixels
         self._layers: dict[Role, Layer] = {}
         self.scene: Scene | None = None
         self._pane_count = 1
-        self._slide: Slide | None = None
         self._analysis: Analysis | None = None
         self._recolour: Recolour | None = None
         self._is_drawing = False
@@ -56,19 +56,6 @@ class Canvas(QObject):
         workspace.changed.connect(self.draw)
         workspace.region_recalled.connect(self._go_to)
         self._follow_slide_layers()
-
-    def to_slide(self, world: Any) -> np.ndarray:
-        """From napari's (..., y, x) to level-0 (x, y), where pixel i spans i to i + 1."""
-        return np.asarray(world)[..., :-3:-1] / self._mpp + 0.5
-
-    @property
-    def slide_px_per_screen_px(self) -> float:
-        return 1 / (self.viewer.scene.camera.zoom * self._mpp[0])
-
-    def visible_region(self) -> Region:
-        self._track_view()
-        middle, size = self.workspace.view
-        return Region.box(*(middle - size / 2), *size)
 
     def screenshot(self) -> np.ndarray:
         self.hover = None
@@ -90,7 +77,7 @@ class Canvas(QObject):
                 self._analysis = state.analysis
                 self.scene = None
                 self._remove(*(role for role in self._layers if role != _SLIDE), ("slide", 1))
-            if state.slide is not self._slide:
+            if state.slide is not self.camera.slide:
                 self._draw_slide(state.slide)
             self._draw_maps()
         finally:
@@ -110,13 +97,8 @@ class Canvas(QObject):
         style = {"font_size": 9, "position": "top_left"}
         self.viewer.canvas.overlays.text.update({"text": "\n".join(lines), "visible": bool(lines), **style})
 
-    @property
-    def _mpp(self) -> np.ndarray:
-        """In x and y."""
-        return np.array((self._slide and self._slide.mpp_xy) or (1.0, 1.0))
-
     def _draw_slide(self, slide: Slide | None) -> None:
-        self._slide = slide
+        self.camera.slide = slide
         layers = self._slide_layers()
         kept = next((layer for layer in layers if layer.metadata[SLIDE_KEY] is slide), None)
         for layer in (layer for layer in layers if layer is not kept):
@@ -187,7 +169,7 @@ class Canvas(QObject):
 
     def _draw_map(self, number: int, image: np.ndarray, grid: Grid) -> None:
         if (layer := self._layers.get(("map", number))) is None:
-            placement = self._placement(grid.stride_px, grid.margin_px)
+            placement = self.camera.placement(grid.stride_px, grid.margin_px)
             self._add(("map", number), Image(image, rgb=True, opacity=_MAP_OPACITY, **placement))
         elif not np.array_equal(layer.data, image):
             layer.data[...] = image
@@ -199,13 +181,13 @@ class Canvas(QObject):
             self._remove(role)
         if labelling and role not in self._layers:
             style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 6, "edge_color": ANNOTATION_COLOUR}
-            placed = {"metadata": {"of": labelling.annotations}, **self._placement(np.ones(2), np.zeros(2))}
+            placed = {"metadata": {"of": labelling.annotations}, **self.camera.placement(np.ones(2), np.zeros(2))}
             self._add(role, Vectors(annotation_outlines(labelling.annotations, grid), **style, **placed))
 
     def _draw_outlines(self, number: int, scene: Scene, grid: Grid) -> None:
         if ("region", number) not in self._layers:
             style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 8, "opacity": 1}
-            self._add(("region", number), Vectors(ndim=2, **style, **self._placement(np.ones(2), np.zeros(2))))
+            self._add(("region", number), Vectors(ndim=2, **style, **self.camera.placement(np.ones(2), np.zeros(2))))
             self._layers["region", number].events.visible.connect(self._repair_soon)
         layer, (vectors, colours) = self._layers["region", number], outlines(self.workspace.state, scene, grid)
         # napari does not slice a hidden layer's new vectors, and then fails to colour them.
@@ -225,15 +207,10 @@ class Canvas(QObject):
             self._remove(role)
         elif role not in self._layers:
             corner = simulation.first_cell[::-1] * grid.stride_px + grid.margin_px
-            placement = self._placement(grid.stride_px / simulation.cell_px, corner)
+            placement = self.camera.placement(grid.stride_px / simulation.cell_px, corner)
             self._add(role, Image(simulation.picture, rgb=True, interpolation2d="linear", **placement), above=_SLIDE)
         elif self._layers[role].data is not simulation.picture:
             self._layers[role].data = simulation.picture
-
-    def _placement(self, pixel_px: np.ndarray, corner: np.ndarray) -> dict[str, Any]:
-        """For pixels this wide from a level-0 (x, y) corner. napari places the centres of pixels, not their edges."""
-        centre = (corner + (pixel_px - 1) / 2) * self._mpp
-        return {"scale": tuple(pixel_px * self._mpp)[::-1], "translate": tuple(centre)[::-1], "units": ("um", "um")}
 
     def _add(self, role: Role, layer: Layer, above: Role | None = None) -> None:
         (kind, number), layers = role, self.viewer.layers
@@ -277,22 +254,16 @@ class Canvas(QObject):
         """A slide that napari opened becomes the current one. Deleting its layer puts it away."""
         layers = self._slide_layers()
         newest = [layer for layer in layers if layer is not self._layers.get(_SLIDE)] or layers
-        self._slide = None
+        self.camera.slide = None
         for layer in newest[:-1]:  # several were dropped at once
             self.workspace.state.enlist(layer.metadata[SLIDE_KEY])
         self.workspace.show_slide(newest[-1].metadata[SLIDE_KEY] if newest else None)
 
     def _track_view(self) -> None:
-        size = np.array(self.viewer.canvas.size[::-1]).clip(min=1) / self.viewer.scene.camera.zoom / self._mpp
-        self.workspace.view = (self.to_slide(self.viewer.scene.camera.center), size)
+        self.workspace.view = self.camera.view
 
     def _go_to(self, region: Region, share: float = 0.7) -> None:
-        left, top, right, bottom = np.array(region.bounds) * np.tile(self._mpp, 2)
-        height, width = self.viewer.canvas.size
-        rows, columns = self.viewer.canvas.grid.shape if self._camera_before_split else (1, 1)
-        camera = self.viewer.scene.camera
-        camera.center = ((top + bottom) / 2, (left + right) / 2)
-        camera.zoom = share * min(width / columns / (right - left), height / rows / (bottom - top))
+        self.camera.fit(region, share, self.viewer.canvas.grid.shape if self._camera_before_split else (1, 1))
 
 
 def _tissue_layer(slide: Slide, recolour: Recolour | None = None) -> Image:

@@ -41,7 +41,7 @@ class Pointer(QObject):
                 units=("um", "um"),
                 face_color="transparent",
                 edge_color=ACCENT_COLOUR,
-                edge_width=3 * self._canvas.slide_px_per_screen_px,
+                edge_width=3 * self._canvas.camera.slide_px_per_screen_px,
             )
             self._sketch.mode = mode
 
@@ -73,21 +73,23 @@ class Pointer(QObject):
                 + (np.cos(angles) * (points[1] - points[0]) + np.sin(angles) * (points[3] - points[0])) / 2
             )
         try:
-            self._workspace.select(Region.polygon(self._canvas.to_slide([layer.data_to_world(p) for p in points])))
+            self._workspace.select(
+                Region.polygon(self._canvas.camera.to_slide([layer.data_to_world(p) for p in points]))
+            )
         except Error as error:
             self._workspace.fail(str(error))
         if layer is self._sketch:
             self._sketch_removal.start()
 
     def _hover(self, viewer: Any, event: Any) -> None:
-        self._canvas.hover = self._canvas.to_slide(event.position)
+        self._canvas.hover = self._canvas.camera.to_slide(event.position)
         self._canvas.draw_text()
 
     def _press(self, viewer: Any, event: Any) -> Iterator[None]:
         active = self._viewer.layers.selection.active
         if event.button != 1 or (active is not None and active.mode != "pan_zoom"):
             return
-        x, y = self._canvas.to_slide(event.position)
+        x, y = self._canvas.camera.to_slide(event.position)
         start, is_shifted, travel = np.array(event.pos), "Shift" in event.modifiers, 0.0
         if not is_shifted and self._is_on_curtain(x, y):
             yield from self._drag_curtain(event)
@@ -106,7 +108,7 @@ class Pointer(QObject):
         grid, region = state.analysis.grid, state.result.region
         is_beside = region.bounds[1] - grid.stride_px[1] <= y <= region.bounds[3] + grid.stride_px[1]
         gap = abs(x - curtain_x(grid, region, state.display))
-        return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.slide_px_per_screen_px
+        return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.camera.slide_px_per_screen_px
 
     def _drag_curtain(self, event: Any) -> Iterator[None]:
         camera = self._viewer.scene.camera
@@ -115,7 +117,7 @@ class Pointer(QObject):
             yield
             while event.type == "mouse_move" and (result := self._workspace.state.result):
                 left, _, right, _ = result.region.bounds
-                x, _ = self._canvas.to_slide(event.position)
+                x, _ = self._canvas.camera.to_slide(event.position)
                 self._workspace.show(curtain=float(np.clip((x - left) / (right - left), 0, 1)))
                 yield
         finally:

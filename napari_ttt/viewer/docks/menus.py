@@ -25,7 +25,7 @@ class RegionMenu(QMenu):
         self._workspace, self._state, draw = plugin.workspace, plugin.workspace.state, plugin.pointer.start_drawing
         self.addAction("Draw a rectangle", lambda: draw("add_rectangle"))
         self.addAction("Draw freehand", lambda: draw("add_polygon_lasso"))
-        self.addAction("The visible area", lambda: self._workspace.select(plugin.canvas.visible_region()))
+        self.addAction("The visible area", lambda: self._workspace.select(plugin.canvas.camera.visible_region()))
         self.addAction("All tissue", lambda: self._workspace.select_all())
         self._sizes = self.addMenu("Size of a Shift-click")
         for cells in _CLICK_SIZES:
