@@ -19,7 +19,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SMALLER = {
     "train": "--steps 2 --weights random --stages 1 --batch-size 4",
     "--segment": "--patch-px 64 --slide-mpp 0.5",
-    "evaluate": "--sizes 16 --repeats 1",
+    "evaluate": "--sizes 16 --repeats 2",
     "--source": "--steps 2",
     "profile": "--steps 2",
     "--region": "--region 0 0 200 200",
