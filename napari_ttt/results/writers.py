@@ -25,7 +25,7 @@ from napari_ttt.results.tables import (
     write_table,
 )
 from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import Slide, printable
 
 PREDICTION_FILES = ("predictions.csv", GEOJSON_FILE, "run.json")
 _LIBRARIES = ("torch", "timm", "openslide-python", "tifffile")
@@ -50,7 +50,9 @@ def describe_run(slide: Slide, model: Model, options: Record, region: Region | N
     return {
         **describe_model(model),
         "slide": {
-            "name": slide.path.name,
+            "name": printable(slide.path.name),
+            "scene": slide.scene,
+            "scene_count": slide.scene_count,
             "width": slide.width,
             "height": slide.height,
             "mpp": slide.mpp,

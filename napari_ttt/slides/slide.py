@@ -38,8 +38,15 @@ class Level(NamedTuple):
 class Slide:
     """An open slide. Safe to read from several threads."""
 
-    def __init__(self, path: Path, reader: Reader, mpp: float | None = None, *, icc: bool = False) -> None:
-        self.path, self.reader, self.icc = path, reader, icc
+    def __init__(
+        self, path: Path, reader: Reader, mpp: float | None = None, *, icc: bool = False, allow_coarse: bool = False
+    ) -> None:
+        self.path = path
+        self.reader = reader
+        self.icc = icc
+        self.allow_coarse = allow_coarse
+        self.scene, self.scene_count = reader.scene, reader.scene_count
+        self.name = printable(path.name) + (f" (scene {self.scene})" if self.scene_count > 1 else "")
         self.width, self.height = reader.sizes[0]
         if max(self.width, self.height) > MAX_SIDE_PX:
             raise Error(f"{path.name} is {self.width:,} × {self.height:,} px and the limit is {MAX_SIDE_PX:,} a side.")
@@ -50,7 +57,7 @@ class Slide:
         self._to_srgb = _colour_transform(path, reader) if icc else None
 
     def __repr__(self) -> str:
-        return f"Slide({self.path.name!r}, {self.width} × {self.height} px, mpp={self.mpp})"
+        return f"Slide({self.name!r}, {self.width} × {self.height} px, mpp={self.mpp})"
 
     def __deepcopy__(self, memo: object) -> "Slide":
         return self  # it never changes, and napari copies a layer's data to duplicate the layer
@@ -67,12 +74,9 @@ class Slide:
 
     def reopened(self, mpp_xy: tuple[float, float] | None, *, icc: bool) -> "Slide":
         """At the scale that the file records, or else with square pixels."""
-        recorded = Slide(self.path, self.reader, icc=icc)
-        return (
-            recorded
-            if mpp_xy in (None, recorded.mpp_xy)
-            else Slide(self.path, self.reader, sum(mpp_xy or ()) / 2, icc=icc)
-        )
+        recorded_xy, _ = _scale(self.reader, None)
+        mpp = None if mpp_xy is None or mpp_xy == recorded_xy else sum(mpp_xy) / 2
+        return Slide(self.path, self.reader, mpp, icc=icc, allow_coarse=self.allow_coarse)
 
     def require_mpp(self) -> float:
         return sum(self.require_mpp_xy()) / 2
@@ -81,7 +85,7 @@ class Slide:
         if self.mpp_xy is None:
             claim = f" ({self.mpp_source})" if self.reader.spacing else ""
             raise Error(
-                f"{self.path.name} does not record a plausible µm/px{claim}: enter it in the Slide dock, or pass "
+                f"{self.name} does not record a plausible µm/px{claim}: enter it in the Slide dock, or pass "
                 "--mpp or mpp= (about 0.25 at 40×, 0.5 at 20×)."
             )
         return self.mpp_xy
@@ -92,7 +96,7 @@ class Slide:
         try:
             pixels = self._read_shrunk(stored, reduction, x, y, width, height)
         except DECODING_ERRORS as error:
-            raise DamagedPixels(f"{self.path.name} is damaged ({error}): copy or export it again.") from error
+            raise DamagedPixels(f"{self.name} is damaged ({error}): copy or export it again.") from error
         return np.array(self._to_srgb.apply(Image.fromarray(pixels))) if self._to_srgb else pixels
 
     def read_for_viewing(self, x: int, y: int, width: int, height: int, level: int = 0) -> np.ndarray:
@@ -123,6 +127,11 @@ class Slide:
                 finer_pixels = self._read_shrunk(stored, finer, *box.tolist())
                 piece[:] = np.asarray(Image.fromarray(finer_pixels).reduce(factor))
         return pixels
+
+
+def printable(name: str) -> str:
+    """A byte of a file's name that is not UTF-8 is shown as an escape."""
+    return name.encode(errors="backslashreplace").decode()
 
 
 def _is_plausible(mpp: float) -> bool:

@@ -30,6 +30,8 @@ class Reader(ABC):
     spacing_source: str = ""
     bounds: tuple[int, int, int, int] | None = None  # x, y, width and height of the scanned part
     icc_profile: bytes | None = None
+    scene: int = 1
+    scene_count: int = 1
 
     @abstractmethod
     def read(self, level: int, x: int, y: int, width: int, height: int, reduction: int) -> np.ndarray:

@@ -27,11 +27,16 @@ _UM_IN_TAG_UNIT: dict[int, float] = {
 
 
 class TiffReader(Reader):
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, scene: int | None) -> None:
         self._path, self._tiff = path, tifffile.TiffFile(path)
         weakref.finalize(self, self._tiff.close)
-        # Label and macro images are series too, and smaller.
-        number, series = max(enumerate(self._tiff.series), key=lambda each: each[1].size)
+        named = list(enumerate(self._tiff.series))
+        scenes = [each for each in named if each[1].name.lower() not in ("label", "macro", "thumbnail")] or named
+        self.scene_count = len(scenes)
+        self.scene = 1 + max(range(len(scenes)), key=lambda index: scenes[index][1].size)
+        if scene is not None and 1 <= scene <= len(scenes):
+            self.scene = scene
+        number, series = scenes[self.scene - 1]
         if not holds_rgb(series):
             shape = " × ".join(map(str, series.shape))
             raise Error(f"{path.name} is {shape} ({series.axes}, {series.dtype}): export one plane of 8-bit RGB.")
@@ -51,7 +56,7 @@ class TiffReader(Reader):
         self._segment = cachetools.cached(cache, lock=threading.Lock())(self._decode)
 
     def fingerprint(self) -> str:
-        return file_fingerprint(self._path)
+        return file_fingerprint(self._path) + (f"-{self.scene}" if self.scene_count > 1 else "")
 
     def read(self, level: int, x: int, y: int, width: int, height: int, reduction: int) -> np.ndarray:
         pages, (level_width, level_height) = self._levels[level], self.sizes[level]
