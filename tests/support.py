@@ -1,6 +1,7 @@
 """Small slides and models for tests, and the plain slow references that results are checked against."""
 
 import copy
+from pathlib import Path
 
 import numpy as np
 import openslide
@@ -15,6 +16,7 @@ from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.models.translator import Generator, Translator, write_translator
 
 GLASS = (243, 243, 241)
+FORMAT_1 = Path(__file__).parent / "format_1"
 
 
 def write_slide(path, pixels, mpp=0.5, downsamples=(1,), **options):
@@ -153,3 +155,15 @@ def assert_parity(probabilities, expected):
 def same_weights(first, second):
     pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
     return all(torch.equal(a, b) for a, b in pairs)
+
+
+def stored_table(path):
+    """The numbers of a result table: its boxes, and its other columns."""
+    numbers = np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2)
+    return numbers[:, :4], numbers[:, 4:]
+
+
+def assert_is_stored_map(prediction, folder):
+    boxes, probabilities = stored_table(folder / "predictions.csv")
+    assert np.array_equal(prediction.boxes, boxes)
+    np.testing.assert_allclose(prediction.probabilities, probabilities, atol=1e-6)
