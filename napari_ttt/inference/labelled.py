@@ -1,5 +1,6 @@
 """Labelled patches, and reading them from class folders or a CSV list."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -69,7 +70,7 @@ def read_labelled(
 
     With `by_domain` the class folders lie in one folder a domain. With `resized_px` the images may be of any size.
     """
-    if not source.exists():
+    if not os.path.exists(source):  # noqa: PTH110  (never raises)
         raise Error(f"{source} does not exist: give a folder of class folders, or a CSV list.")
     if not source.is_dir():
         rows = list_csv(source, ("path", "label"))
@@ -84,20 +85,26 @@ def read_labelled(
 
 def read_unlabelled(source: Path) -> LabelledPatches:
     """Every image under a folder, or in a list, as one nameless class."""
-    rows = [Row(path) for path in images_under(source)] if source.is_dir() else list_csv(source, ("path",))
+    rows = [Row(path) for path in images_under(source)] if _is_folder(source) else list_csv(source, ("path",))
     if not rows:
         raise Error(f"{source} holds no images: give a folder of patches, a CSV list of them, or a slide.")
     return _from_rows(source, [row._replace(label="", split="") for row in rows], None, None)
 
 
 def is_patch_list(source: Path) -> bool:
-    return not slide_files_in(source) if source.is_dir() else source.suffix.lower() in LIST_SUFFIXES
+    return not slide_files_in(source) if _is_folder(source) else source.suffix.lower() in LIST_SUFFIXES
 
 
 def has_labels(source: Path) -> bool:
     if not is_patch_list(source):
         return False
-    return bool(class_folders(source)) if source.is_dir() else any(row.label for row in list_csv(source, ("path",)))
+    if _is_folder(source):
+        return bool(class_folders(source))
+    return any(row.label for row in list_csv(source, ("path",)))
+
+
+def _is_folder(source: Path) -> bool:
+    return os.path.isdir(source)  # noqa: PTH112  (Path's raises on a name that is too long)
 
 
 def slide_key(name: str) -> str:
@@ -113,8 +120,9 @@ def _from_rows(source: Path, rows: list[Row], classes: Sequence[str] | None, res
         commonest = {name_key(label): label for label, _ in reversed(spellings.most_common())}
         classes = [commonest[key] for key in sorted(commonest)]
     index_of = {name_key(name): index for index, name in enumerate(classes)}
-    for label in (label for label in spellings if name_key(label) not in index_of):
-        raise Error(f"{source} has the class {label!r}, which is not one of {', '.join(classes)}: rename it.")
+    for label in spellings:
+        if name_key(label) not in index_of:
+            raise Error(f"{source} has the class {label!r}, which is not one of {', '.join(classes)}: rename it.")
 
     def column(name: str, key: Callable[[str], object]) -> np.ndarray:
         keys = {value: key(value) for value in {getattr(row, name) for row in rows}}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from napari_ttt.errors import Error
+from napari_ttt.slides.readers.picture import has_deep_samples, opened_image, rgb_pixels
 from napari_ttt.text_tables import read_table
 
 _IMAGE_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
@@ -29,8 +30,18 @@ def class_folders(root: Path) -> list[Path]:
 
 
 def images_under(folder: Path) -> Iterator[str]:
-    for parent, folders, names in os.walk(folder):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    """Links to folders are followed, each once."""
+
+    def refuse(error: OSError) -> None:
+        raise Error(f"{error.filename} cannot be read ({error.strerror}): move it out, or give a CSV list.")
+
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         shown = (name for name in names if not name.startswith("."))
         yield from (f"{parent}/{name}" for name in shown if name.lower().endswith(_IMAGE_SUFFIXES))
 
@@ -54,8 +65,9 @@ def list_csv(path: Path, needed: tuple[str, ...]) -> list[Row]:
         record = dict(zip(header, cells, strict=False))
         if not all(record.get(column) for column in needed):
             raise Error(f"Line {number} of {path} lacks a {' or a '.join(needed)}: fill it in or delete the line.")
-        for column in (name for name in ("slide", "domain") if name in header and not record.get(name)):
-            raise Error(f"Line {number} of {path} lacks its {column}: fill it in, or delete the {column} column.")
+        for column in ("slide", "domain"):
+            if column in header and not record.get(column):
+                raise Error(f"Line {number} of {path} lacks its {column}: fill it in, or delete the {column} column.")
         image = os.path.normpath(path.parent / record["path"].replace("\\", "/"))
         row = Row(image, *(sys.intern(record.get(column, "")) for column in Row._fields[1:]))
         if rows.setdefault(image, row) != row:
@@ -63,19 +75,25 @@ def list_csv(path: Path, needed: tuple[str, ...]) -> list[Row]:
     return list(rows.values())
 
 
+def _check_whole(image: Image.Image) -> None:
+    """Without decoding it, where that can be known."""
+    if image.format == "JPEG":
+        assert image.fp is not None
+        image.fp.seek(-len(_END_OF_JPEG), os.SEEK_END)
+        if image.fp.read() == _END_OF_JPEG:
+            return
+    if image.format == "PNG" and not has_deep_samples(image) and not getattr(image, "is_animated", False):
+        image.verify()
+    else:
+        rgb_pixels(image)
+
+
 def common_side(paths: Iterable[str], *, may_differ: bool) -> int:
     """0 where they differ. It also finds the files that are cut short, which would otherwise stop a run halfway."""
     sizes: dict[tuple[int, int], str] = {}
     for path in paths:
-        try:
-            with open(path, "rb") as file, Image.open(file) as image:  # noqa: PTH123
-                file.seek(-8, os.SEEK_END)
-                if image.format == "PNG":
-                    image.verify()
-                elif not file.read().endswith(_END_OF_JPEG):
-                    image.load()
-        except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-            raise Error(f"{path} is missing, damaged or not an image: replace or remove it.") from error
+        with opened_image(path) as image:
+            _check_whole(image)
         sizes.setdefault(image.size, path)
         if not may_differ and (len(sizes) > 1 or image.width != image.height):
             found = " and ".join(f"{example} is {width} × {height}" for (width, height), example in sizes.items())

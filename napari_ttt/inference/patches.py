@@ -13,6 +13,7 @@ from PIL import Image
 from torch import Tensor
 
 from napari_ttt.errors import Error
+from napari_ttt.slides.readers.picture import opened_image, rgb_pixels
 from napari_ttt.slides.slide import DamagedPixels
 
 
@@ -167,9 +168,8 @@ def on_device(pixels: np.ndarray, device: torch.device) -> Tensor:
 
 
 def _read_image(path: str | Path, side_px: int | None) -> np.ndarray:
-    try:
-        with Image.open(path) as image:
-            rgb = image.convert("RGB")
-            return np.asarray(rgb.resize((side_px, side_px), Image.Resampling.BILINEAR) if side_px else rgb)
-    except OSError as error:
-        raise Error(f"{path} cannot be read as an image ({error}): replace or remove it.") from error
+    with opened_image(path) as image:
+        pixels = rgb_pixels(image)
+    if side_px is None:
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize((side_px, side_px), Image.Resampling.BILINEAR))

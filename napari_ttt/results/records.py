@@ -1,19 +1,23 @@
 """Reading the records in a result folder, and telling whose they are."""
 
+import json
+import os
 import re
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import shapely
-from pydantic import BaseModel, PositiveInt, field_validator
+from pydantic import BaseModel, BeforeValidator, PositiveInt, field_validator
 
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.results.tables import FORMAT_VERSION
 from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import Slide, printable, scene_name
 
 _RECORD_NAMES = ("run.json", "shift.json", "shift-map.json", "context.json", "marks.json", "report.json")
-_MAX_BYTES = 100_000_000
+# An outline takes several times the room that it had in the largest annotation file, and a record may hold two.
+_MAX_BYTES = 2_000_000_000
+_Name = Annotated[str, BeforeValidator(lambda name: printable(name) if isinstance(name, str) else name)]
 
 
 class _Versioned(BaseModel):
@@ -21,22 +25,24 @@ class _Versioned(BaseModel):
 
 
 class SlideRecord(BaseModel):
-    name: str
+    name: _Name
     width: int
     height: int
     mpp: float
-    mpp_xy: tuple[float, float] | None = None
-    fingerprint: str | None = None
-    icc: bool = False
+    mpp_xy: tuple[float, float]
+    fingerprint: str
+    icc: bool
+    scene: PositiveInt = 1
+    scene_count: PositiveInt = 1
 
     def is_of(self, slide: Slide) -> bool:
-        """By name only where the record has no fingerprint."""
-        is_same = self.fingerprint == slide.fingerprint if self.fingerprint else self.name == slide.path.name
-        return is_same and (self.width, self.height) == (slide.width, slide.height)
+        if (self.width, self.height) != (slide.width, slide.height):
+            return False
+        return self.fingerprint == slide.fingerprint or self.fingerprint == slide.early_fingerprint
 
 
 class ModelRecord(BaseModel):
-    name: str
+    name: _Name
     sha256: str
 
 
@@ -61,15 +67,14 @@ class Run(BaseModel, arbitrary_types_allowed=True):
     reference_sha256: str | None = None
     centre_px: int | None = None
     fill: str = "black"
-    versions: dict[str, str] = {}
-    device: str = ""
-    precision: str = ""
-    class_map_precision: str | None = None
+    versions: dict[str, str]
+    device: str
+    precision: str
+    class_map_precision: str
 
     @property
     def provenance(self) -> dict[str, Any]:
-        facts = {"versions": self.versions, "device": self.device, "precision": self.precision}
-        return {**facts, "class_map_precision": self.class_map_precision or self.precision}
+        return self.model_dump(include={"versions", "device", "precision", "class_map_precision"})
 
     @property
     def basis(self) -> tuple:
@@ -89,15 +94,19 @@ class Run(BaseModel, arbitrary_types_allowed=True):
 
 
 def read_run(path: Path) -> Run:
+    subject = f"{path}, which should record a result on a slide,"
     try:
-        with path.open("rb") as file:
-            content = file.read(_MAX_BYTES).removeprefix(b"\xef\xbb\xbf")
+        if path.stat().st_size > _MAX_BYTES:
+            raise Error(f"{subject} is over the limit of {_MAX_BYTES // 10**9} GB: choose another folder.")
+        content = json.loads(path.read_bytes())
     except OSError as error:
         raise Error(f"{path} cannot be read ({error.strerror}): copy it again.") from error
-    with explaining_invalid(f"{path}, which should record a result on a slide,"):
-        if (version := _Versioned.model_validate_json(content).format_version) > FORMAT_VERSION:
+    except (ValueError, RecursionError) as error:
+        raise Error(f"{subject} cannot be used (Invalid JSON: {error}): copy it again.") from error
+    with explaining_invalid(subject):
+        if (version := _Versioned.model_validate(content).format_version) > FORMAT_VERSION:
             raise Error(f"{path} has format version {version}, newer than this release reads: upgrade napari-ttt.")
-        return Run.model_validate_json(content)
+        return Run.model_validate(content)
 
 
 def record_paths(folder: Path) -> list[Path]:
@@ -109,17 +118,17 @@ def record_paths(folder: Path) -> list[Path]:
 
 def runs_on(slide: Slide, folder: Path) -> dict[Path, Run]:
     """`folder` is the slide's result folder, or the one above it."""
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
         raise Error(f"{folder} is not a folder: choose one that Export or a command wrote.")
     found = [paths] if (paths := record_paths(folder)) else [*filter(None, map(record_paths, sorted(folder.iterdir())))]
     if not found:
         raise Error(f"{folder} holds no results: choose a folder that Export or a command wrote.")
     own = [paths for paths in found if read_run(paths[0]).slide.is_of(slide)]
     if len(own) > 1:
-        raise Error(f"{folder} holds {len(own)} result folders of {slide.path.name}: choose one of them.")
+        raise Error(f"{folder} holds {len(own)} result folders of {slide.name}: choose one of them.")
     runs = {path: read_run(path) for path in (own or found)[0]}
-    for run in (run for run in runs.values() if not run.slide.is_of(slide)):
-        raise Error(
-            f"These results are of another slide, {run.slide.name}, than the open {slide.path.name}: open that one."
-        )
+    for run in runs.values():
+        if not run.slide.is_of(slide):
+            other = scene_name(Path(run.slide.name), run.slide.scene, run.slide.scene_count)
+            raise Error(f"These results are of another slide, {other}, than the open {slide.name}: open that one.")
     return runs

@@ -47,6 +47,8 @@ def describe_model(model: Model) -> Record:
 
 def describe_run(slide: Slide, model: Model, options: Record, region: Region | None = None) -> Record:
     runtime = choose_runtime(options["device"], options["precision"])
+    # A model that cannot be rounded safely runs in fp32, whatever was asked for.
+    precision = engine_for(model.network, runtime).precision
     return {
         **describe_model(model),
         "slide": {
@@ -64,8 +66,9 @@ def describe_run(slide: Slide, model: Model, options: Record, region: Region | N
         },
         "region": describe_region(region),
         **options,
-        **runtime.record,
-        "class_map_precision": engine_for(model.network, runtime).precision,
+        "device": str(runtime.device),
+        "precision": precision,
+        "class_map_precision": precision,
     }
 
 

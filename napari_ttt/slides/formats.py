@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from napari_ttt.errors import Error
+from napari_ttt.slides.readers.base import Unreadable
 
 PICTURE_SUFFIXES = (".png", ".jpg", ".jpeg")
 TIFF_SUFFIXES = (".tif", ".tiff", ".btf", ".tf2", ".tf8", ".qptiff", ".ptif", ".ptiff")
@@ -53,4 +53,4 @@ def refuse_unreadable_format(path: Path) -> None:
         suffix = ".zarr"
     if suffix in _UNREADABLE:
         name, way_out = _UNREADABLE[suffix]
-        raise Error(f"{path.name} is in the {name} format, which cannot be read: {way_out}.")
+        raise Unreadable(f"is in the {name} format, which cannot be read: {way_out}.")

@@ -1,5 +1,6 @@
 """Images with masks, which are decoded when they are read and kept for a while."""
 
+import os
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -7,11 +8,10 @@ from typing import Any
 
 import cachetools
 import numpy as np
-from PIL import Image
 
 from napari_ttt.errors import Error
-from napari_ttt.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES
-from napari_ttt.slides.readers.array import MAX_PICTURE_PIXELS
+from napari_ttt.slides.formats import PICTURE_SUFFIXES, TIFF_SUFFIXES
+from napari_ttt.slides.readers.picture import opened_image, orientation_of, require_one_plane, rgb_pixels
 
 MAX_MASK_VALUES = 64
 _SUFFIXES = (*PICTURE_SUFFIXES, *TIFF_SUFFIXES, ".bmp")
@@ -25,8 +25,10 @@ class Picture:
     ndim, dtype = 3, np.dtype(np.uint8)
 
     def __init__(self, path: Path) -> None:
-        with _opened(path) as image:
-            self.path, self.shape = path, (image.height, image.width, 3)
+        with opened_image(path) as image:
+            width, height = orientation_of(image).ordered(image.size)
+        self.path = path
+        self.shape = (height, width, 3)
 
     def __getitem__(self, key: Any) -> np.ndarray:
         return _decoded(self.path, is_mask=False)[key]
@@ -41,7 +43,7 @@ def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict
     """Of all the masks. `given` are names from the lowest value up, or each is VALUE=NAME."""
     colours: dict[int, object] = {}
     for mask in pairs.values():
-        with _opened(mask) as image:
+        with opened_image(mask) as image:
             palette = image.getpalette() if image.mode == "P" else None
         for value in np.unique(mask_values(mask))[: MAX_MASK_VALUES + 1].tolist():
             if colours.setdefault(value, colour := palette and palette[3 * value :][:3]) != colour:
@@ -69,7 +71,7 @@ def pair_with_masks(sources: Sequence[Path], masks: Path | None) -> dict[Path, P
     """An image's mask has its name in the masks' folder, or its name and a suffix, as in a.jpg and a_tumour.png."""
     pairs = {}
     for source in sources:
-        if not source.exists():
+        if not os.path.exists(source):  # noqa: PTH110  (never raises)
             raise Error(f"{source} does not exist: check the path.")
         folder = _subfolder(source, "images") or source if source.is_dir() else source.parent
         mask_folder = masks or (_subfolder(folder.parent, "masks") if folder.name.lower() == "images" else None)
@@ -99,33 +101,30 @@ def _subfolder(folder: Path, name: str) -> Path | None:
 
 
 def _pictures_in(folder: Path) -> list[Path]:
-    if not folder.is_dir():
+    if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
         raise Error(f"{folder} is not a folder: check the path.")
     return sorted(path for path in folder.glob("[!.]*") if path.suffix.lower() in _SUFFIXES)
 
 
-def _opened(path: Path) -> Image.Image:
+def _modified_ns(path: Path) -> int | None:
     try:
-        image = Image.open(path)
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
-        raise Error(f"{path} cannot be read as an image ({error}): replace or remove it.") from error
-    if image.width * image.height > MAX_PICTURE_PIXELS:
-        image.close()
-        raise Error(f"{path.name} has over {MAX_PICTURE_PIXELS:,} pixels: give it as a slide with annotations.")
-    return image
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None  # opening it will say why
 
 
 @cachetools.cached(
     cachetools.LRUCache(_CACHE_BYTES, lambda pixels: pixels.nbytes),
-    key=lambda path, is_mask: (path, path.stat().st_mtime_ns, is_mask),
+    key=lambda path, is_mask: (path, _modified_ns(path), is_mask),
     lock=threading.Lock(),
 )
 def _decoded(path: Path, is_mask: bool) -> np.ndarray:
-    with _opened(path) as image:
-        try:
-            pixels = np.asarray(image if is_mask and len(image.getbands()) == 1 else image.convert("RGB"))
-        except (OSError, ValueError, SyntaxError) as error:
-            raise Error(f"{path} is damaged ({error}): replace or remove it.") from error
-    if is_mask and pixels.ndim == 3:
+    with opened_image(path) as image:
+        if not is_mask:
+            return rgb_pixels(image)
+        require_one_plane(image)
+        pixels = np.asarray(image if len(image.getbands()) == 1 else image.convert("RGB"))
+        pixels = orientation_of(image).turn(pixels)
+    if pixels.ndim == 3:
         return pixels @ np.array([2**16, 2**8, 1], np.int32)
     return pixels.astype(np.uint8) if pixels.dtype == bool else pixels

@@ -10,6 +10,8 @@ from numpy.typing import ArrayLike
 
 from napari_ttt.errors import Error
 
+_NEEDS_CORNERS = "A region needs at least three corners, each a finite (x, y) pair of numbers."
+
 
 @dataclass(frozen=True)
 class Region:
@@ -17,16 +19,24 @@ class Region:
 
     @classmethod
     def box(cls, x: float, y: float, width: float, height: float) -> Self:
-        if not (width > 0 and height > 0):
+        try:
+            has_area = bool(width > 0 and height > 0)
+            right, bottom = x + width, y + height
+        except (TypeError, ValueError) as error:
+            raise Error("A region's x, y, width and height must be numbers: give them in level-0 pixels.") from error
+        if not has_area:
             raise Error(f"A region of {width} × {height} px has no area: give a positive width and height.")
-        return cls.polygon([(x, y), (x + width, y), (x + width, y + height), (x, y + height)])
+        return cls.polygon([(x, y), (right, y), (right, bottom), (x, bottom)])
 
     @classmethod
     def polygon(cls, points: ArrayLike, holes: Sequence[ArrayLike] = ()) -> Self:
         """From (x, y) corners. An outline that crosses itself keeps all its loops."""
-        rings = [np.asarray(ring, float) for ring in (points, *holes)]
+        try:
+            rings = [np.asarray(ring, float) for ring in (points, *holes)]
+        except (TypeError, ValueError, OverflowError) as error:
+            raise Error(_NEEDS_CORNERS) from error
         if any(ring.shape[1:] != (2,) or len(ring) < 3 or not np.isfinite(ring).all() for ring in rings):
-            raise Error("A region needs at least three corners, each a finite (x, y) pair.")
+            raise Error(_NEEDS_CORNERS)
         geometry = shapely.make_valid(shapely.Polygon(rings[0], rings[1:]), method="structure", keep_collapsed=False)
         if geometry.area == 0:
             raise Error("The region's corners lie on one line: draw a shape that encloses some tissue.")

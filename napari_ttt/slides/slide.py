@@ -1,9 +1,9 @@
 """A whole-slide image: its size, its scale and its pixels."""
 
+import hashlib
 import io
 import math
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,10 +11,8 @@ import numpy as np
 from PIL import Image, ImageCms
 
 from napari_ttt.errors import Error
-from napari_ttt.slides.readers.base import DECODING_ERRORS, Reader
+from napari_ttt.slides.readers.base import DECODING_ERRORS, PLAUSIBLE_MPP, Reader, is_plausible
 
-# From oil immersion to a 1× overview. Files that claim more hold a screen's or printer's dpi.
-PLAUSIBLE_MPP = (0.05, 12.0)
 MAX_SIDE_PX = 1_000_000
 _SQUARE_PIXELS = 0.01  # scanners' x and y spacings often differ by less, which is no more than rounding a patch
 _SMALLEST_LEVEL_PX = 1024
@@ -46,15 +44,16 @@ class Slide:
         self.icc = icc
         self.allow_coarse = allow_coarse
         self.scene, self.scene_count = reader.scene, reader.scene_count
-        self.name = printable(path.name) + (f" (scene {self.scene})" if self.scene_count > 1 else "")
+        self.name = scene_name(path, self.scene, self.scene_count)
+        self.is_fluorescence = reader.is_fluorescence
         self.width, self.height = reader.sizes[0]
         if max(self.width, self.height) > MAX_SIDE_PX:
-            raise Error(f"{path.name} is {self.width:,} × {self.height:,} px and the limit is {MAX_SIDE_PX:,} a side.")
+            raise Error(f"{self.name} is {self.width:,} × {self.height:,} px and the limit is {MAX_SIDE_PX:,} a side.")
         self.bounds = reader.bounds or (0, 0, self.width, self.height)
         self.levels = _halving_pyramid(reader.sizes)
         self.mpp_xy, self.mpp_source = _scale(reader, mpp)
         self.mpp = sum(self.mpp_xy) / 2 if self.mpp_xy else None
-        self._to_srgb = _colour_transform(path, reader) if icc else None
+        self._to_srgb = _colour_transform(self.name, reader) if icc else None
 
     def __repr__(self) -> str:
         return f"Slide({self.name!r}, {self.width} × {self.height} px, mpp={self.mpp})"
@@ -64,8 +63,15 @@ class Slide:
 
     @cached_property
     def fingerprint(self) -> str:
-        """The same for a renamed copy."""
-        return self.reader.fingerprint()
+        """Of the content as it was opened. It is the same for a renamed copy, and differs between scenes."""
+        if self.scene_count == 1:
+            return self.reader.fingerprint()
+        return hashlib.sha256(f"{self.reader.fingerprint()} scene {self.scene}".encode()).hexdigest()
+
+    @cached_property
+    def early_fingerprint(self) -> str | None:
+        """The one in the results of release 0.1.0, which opened only the first of a file's scenes of one size."""
+        return self.reader.early_fingerprint() if self.reader.is_first_of_its_size else None
 
     @property
     def scale_note(self) -> str:
@@ -96,8 +102,14 @@ class Slide:
         try:
             pixels = self._read_shrunk(stored, reduction, x, y, width, height)
         except DECODING_ERRORS as error:
+            self._require_unchanged()
             raise DamagedPixels(f"{self.name} is damaged ({error}): copy or export it again.") from error
+        self._require_unchanged()
         return np.array(self._to_srgb.apply(Image.fromarray(pixels))) if self._to_srgb else pixels
+
+    def _require_unchanged(self) -> None:
+        if not self.reader.is_unchanged():
+            raise Error(f"{self.name} has changed since it was opened: open it again once nothing writes to it.")
 
     def read_for_viewing(self, x: int, y: int, width: int, height: int, level: int = 0) -> np.ndarray:
         """The same, with damaged parts in flat grey. No model may be given these pixels."""
@@ -134,32 +146,32 @@ def printable(name: str) -> str:
     return name.encode(errors="backslashreplace").decode()
 
 
-def _is_plausible(mpp: float) -> bool:
-    return isinstance(mpp, Real) and PLAUSIBLE_MPP[0] <= mpp <= PLAUSIBLE_MPP[1]
+def scene_name(path: Path, scene: int, scene_count: int) -> str:
+    return printable(path.name) + (f" (scene {scene})" if scene_count > 1 else "")
 
 
 def _scale(reader: Reader, given: float | None) -> tuple[tuple[float, float] | None, str]:
     """µm/px in x and y, and where it comes from or why there is none."""
     if given is not None:
-        if not _is_plausible(given):
+        if not is_plausible(given):
             limits = " to ".join(map(str, PLAUSIBLE_MPP))
             raise Error(f"{given!r} is not a plausible µm/px: give a value from {limits}.")
         return (float(given), float(given)), "given by the user"
     if reader.spacing is None:
         return None, "not recorded"
     (x, y), mean = reader.spacing, sum(reader.spacing) / 2
-    if not (_is_plausible(x) and _is_plausible(y)):
+    if not (is_plausible(x) and is_plausible(y)):
         return None, f"it claims {mean:.4g} in {reader.spacing_source}"
     return (mean, mean) if abs(x - y) <= _SQUARE_PIXELS * mean else (x, y), f"from {reader.spacing_source}"
 
 
-def _colour_transform(path: Path, reader: Reader) -> ImageCms.ImageCmsTransform:
+def _colour_transform(name: str, reader: Reader) -> ImageCms.ImageCmsTransform:
     if reader.icc_profile is None:
-        raise Error(f"{path.name} has no ICC profile to convert from: open it without.")
+        raise Error(f"{name} has no ICC profile to convert from: open it without.")
     try:
         return ImageCms.buildTransform(io.BytesIO(reader.icc_profile), ImageCms.createProfile("sRGB"), "RGB", "RGB")
-    except ImageCms.PyCMSError as error:
-        raise Error(f"The ICC profile of {path.name} is damaged ({error}): open it without.") from error
+    except (ImageCms.PyCMSError, OSError, TypeError) as error:
+        raise Error(f"The ICC profile of {name} is damaged ({error}): open it without.") from error
 
 
 def _halving_pyramid(sizes: list[tuple[int, int]]) -> list[Level]:

@@ -1,30 +1,31 @@
 """JPEG tiles decoded straight from a TIFF: OpenSlide's pixels, several times faster."""
 
-import threading
-import weakref
-from pathlib import Path
-
 import numpy as np
 import simplejpeg
 import tifffile
 
+from napari_ttt.slides.readers.tiff_image import StoredPage
+
 # Aperio stores RGB without saying so inside the JPEG. This Adobe marker turns off the YCbCr conversion.
 _PLAIN_RGB_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00\x00"
 _START_OF_IMAGE = b"\xff\xd8"
-MAX_REDUCTION = 8  # the smallest scale at which JPEG decodes
 
 
 class JpegTiles:
     """One pyramid level. Safe to read from several threads."""
 
-    def __init__(self, path: Path, page: tifffile.TiffPage) -> None:
-        self._file = path.open("rb", buffering=0)
-        weakref.finalize(self, self._file.close)
-        self._lock = threading.Lock()
-        self._width, self._height = page.imagewidth, page.imagelength
+    max_reduction = 8  # the smallest scale at which JPEG decodes
+
+    def __init__(self, stored: StoredPage) -> None:
+        self._file, page = stored
+        self.size = self._width, self._height = stored.size
         self._tile_px = page.tilewidth
+        self.tile_size = (self._tile_px, self._tile_px)
         self._columns = -(-self._width // self._tile_px)
-        self._offsets, self._byte_counts = np.array(page.dataoffsets), np.array(page.databytecounts)
+        rows = -(-self._height // self._tile_px)
+        self._offsets = np.array(page.dataoffsets)
+        self._byte_counts = np.array(page.databytecounts)
+        self.is_stored = self._byte_counts[: rows * self._columns].reshape(rows, self._columns) > 0
         self._header = jpeg_header(page)
 
     def read(self, x: int, y: int, width: int, height: int, reduction: int) -> np.ndarray:
@@ -54,9 +55,7 @@ class JpegTiles:
         first, end = int(starts.min()), int((starts + counts).max())
         if len(indices) > 1 and end - first > 2 * counts.sum():
             return [data for index in indices[:, None] for data in self._fetch(index)]
-        with self._lock:
-            self._file.seek(first)
-            run = self._file.read(end - first)
+        run = self._file.read(first, end - first)
         spans = zip((starts - first).tolist(), counts.tolist(), strict=True)
         return [run[start : start + count] if count else None for start, count in spans]
 
@@ -70,23 +69,12 @@ def jpeg_header(page: tifffile.TiffPage) -> bytes:
     return _START_OF_IMAGE + (_PLAIN_RGB_MARKER if is_rgb else b"") + (page.jpegtables or b"")[2:-2]
 
 
-def find_jpeg_levels(path: Path, level_sizes: tuple[tuple[int, int], ...]) -> dict[int, JpegTiles]:
-    """The levels, among those of the given (width, height), that are plain JPEG tiles."""
-    levels: dict[int, JpegTiles] = {}
-    with tifffile.TiffFile(path) as tiff:
-        for page in (page.aspage() for page in tiff.pages):
-            size = (page.imagewidth, page.imagelength)
-            if size in level_sizes and level_sizes.index(size) not in levels and _is_plain(page):
-                levels[level_sizes.index(size)] = JpegTiles(path, page)
-    return levels
-
-
-def _is_plain(page: tifffile.TiffPage) -> bool:
+def has_plain_jpeg_tiles(page: tifffile.TiffPage) -> bool:
     return (
         page.is_tiled
         and page.compression == tifffile.COMPRESSION.JPEG
         and page.planarconfig == tifffile.PLANARCONFIG.CONTIG
         and (page.samplesperpixel, page.bitspersample) == (3, 8)
         and page.tilewidth == page.tilelength
-        and page.tilewidth % MAX_REDUCTION == 0
+        and page.tilewidth % JpegTiles.max_reduction == 0
     )
