@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
+from PIL.JpegImagePlugin import JpegImageFile
 
 from napari_ttt.errors import Error
 from napari_ttt.slides.readers.picture import has_deep_samples, opened_image, rgb_pixels
@@ -77,8 +78,7 @@ def list_csv(path: Path, needed: tuple[str, ...]) -> list[Row]:
 
 def _check_whole(image: Image.Image) -> None:
     """Without decoding it, where that can be known."""
-    if image.format == "JPEG":
-        assert image.fp is not None
+    if isinstance(image, JpegImageFile) and image.fp is not None:
         image.fp.seek(-len(_END_OF_JPEG), os.SEEK_END)
         if image.fp.read() == _END_OF_JPEG:
             return

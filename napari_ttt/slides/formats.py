@@ -10,32 +10,27 @@ SLIDE_SUFFIXES = (".svs", ".ndpi", ".mrxs", ".scn", ".bif", ".vms", ".vmu", ".sv
 
 CONVERT_WITH_BIO_FORMATS = "convert it to OME-TIFF with QuPath or Bio-Formats' bfconvert"
 _EXPORT = "export it as SVS or tiled TIFF from the scanner's software"
-# Each suffix has its format's name, and the way out.
-_UNREADABLE = {
-    ".vsi": ("Olympus VSI", CONVERT_WITH_BIO_FORMATS),
-    ".oir": ("Olympus OIR", CONVERT_WITH_BIO_FORMATS),
-    ".oib": ("Olympus OIB", CONVERT_WITH_BIO_FORMATS),
-    ".lif": ("Leica LIF", CONVERT_WITH_BIO_FORMATS),
-    ".nd2": ("Nikon ND2", CONVERT_WITH_BIO_FORMATS),
-    ".zvi": ("Zeiss ZVI", CONVERT_WITH_BIO_FORMATS),
-    ".ims": ("Imaris", CONVERT_WITH_BIO_FORMATS),
-    ".jp2": ("JPEG 2000", CONVERT_WITH_BIO_FORMATS),
-    ".j2k": ("JPEG 2000", CONVERT_WITH_BIO_FORMATS),
-    ".jpx": ("JPEG 2000", CONVERT_WITH_BIO_FORMATS),
-    ".ndpis": ("Hamamatsu NDPIS", "open one of the NDPI files that it lists"),
-    ".afi": ("Aperio AFI", "open one of the SVS files that it lists"),
-    ".isyntax": ("Philips iSyntax", "export it as TIFF or DICOM from Philips' software"),
-    ".i2syntax": ("Philips i2Syntax", "export it as TIFF or DICOM from Philips' software"),
-    ".zarr": ("OME-Zarr", "convert it to OME-TIFF, or open it with napari-ome-zarr and choose its layer"),
-    ".kfb": ("KFBIO KFB", _EXPORT),
-    ".sdpc": ("Sqray SDPC", _EXPORT),
-    ".tmap": ("UNIC TMAP", _EXPORT),
-    ".mds": ("Motic MDS", _EXPORT),
-    ".mdsx": ("Motic MDSX", _EXPORT),
-    ".zif": ("Zoomify ZIF", _EXPORT),
-    ".dzi": ("Deep Zoom", _EXPORT),
-    ".szi": ("Deep Zoom", _EXPORT),
-}
+# Each format's name, its suffixes, and the way out.
+_UNREADABLE_FORMATS = (
+    ("Olympus VSI", [".vsi"], CONVERT_WITH_BIO_FORMATS),
+    ("Olympus FluoView", [".oib", ".oir"], CONVERT_WITH_BIO_FORMATS),
+    ("Leica LIF", [".lif"], CONVERT_WITH_BIO_FORMATS),
+    ("Nikon ND2", [".nd2"], CONVERT_WITH_BIO_FORMATS),
+    ("Zeiss ZVI", [".zvi"], CONVERT_WITH_BIO_FORMATS),
+    ("Imaris", [".ims"], CONVERT_WITH_BIO_FORMATS),
+    ("JPEG 2000", [".jp2", ".j2k", ".jpx"], CONVERT_WITH_BIO_FORMATS),
+    ("Hamamatsu NDPIS", [".ndpis"], "open one of the NDPI files that it lists"),
+    ("Aperio AFI", [".afi"], "open one of the SVS files that it lists"),
+    ("Philips iSyntax", [".isyntax", ".i2syntax"], "export it as TIFF or DICOM from Philips' software"),
+    ("OME-Zarr", [".zarr"], "convert it to OME-TIFF, or open it with napari-ome-zarr and choose its layer"),
+    ("KFBIO KFB", [".kfb"], _EXPORT),
+    ("Sqray SDPC", [".sdpc"], _EXPORT),
+    ("UNIC TMAP", [".tmap"], _EXPORT),
+    ("Motic MDS", [".mds", ".mdsx"], _EXPORT),
+    ("Zoomify ZIF", [".zif"], _EXPORT),
+    ("Deep Zoom", [".dzi", ".szi"], _EXPORT),
+)
+_UNREADABLE = {suffix: (name, way_out) for name, suffixes, way_out in _UNREADABLE_FORMATS for suffix in suffixes}
 
 
 def looks_like_slide(path: Path) -> bool:

@@ -95,6 +95,7 @@ def all_pages(file: HeldFile) -> list[StoredPage]:
     pages = [StoredPage(file, page.aspage()) for page in tiff.pages]
     if not pages:
         raise ValueError("it holds no image")
+    assert tiff.pages.next_page_offset is not None
     last_link = file.read(tiff.pages.next_page_offset, tiff.tiff.offsetsize)
     if int.from_bytes(last_link, "little" if tiff.byteorder == "<" else "big") >= file.size:
         raise ValueError("it is cut short")  # tifffile stops there, and the later images would be lost
