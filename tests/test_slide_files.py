@@ -325,6 +325,7 @@ def test_a_format_that_cannot_be_read_is_named(tmp_path, name, kind):
     (tmp_path / name).write_text("{}")
     (path,) = tmp_path.iterdir()
     assert (looks_like_slide(path), looks_like_slide(tmp_path / "a.csv"), count_scenes(path)) == (True, False, 1)
+    assert not is_patch_list(path)
     with pytest.raises(ttt.Error, match=f"{path.name} is in the .*{kind} format.*TIFF"):
         ttt.open_slide(path)
 

@@ -92,7 +92,9 @@ def read_unlabelled(source: Path) -> LabelledPatches:
 
 
 def is_patch_list(source: Path) -> bool:
-    return not slide_files_in(source) if _is_folder(source) else source.suffix.lower() in LIST_SUFFIXES
+    if not _is_folder(source):
+        return source.suffix.lower() in LIST_SUFFIXES
+    return source.suffix.lower() != ".zarr" and not slide_files_in(source)
 
 
 def has_labels(source: Path) -> bool:
