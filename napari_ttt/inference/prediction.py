@@ -17,6 +17,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.tissue import ink_note
 
 _MANY_PATCHES = 100
 
@@ -35,6 +36,15 @@ class Prediction:
         """`values` are the probabilities of the patches at `indices`, and the others are missing."""
         missing = patches.grid.boxes(np.delete(patches.cells, indices, 0))
         return cls(patches.subset(indices), classes, values.reshape(-1, len(classes)), missing)
+
+    @property
+    def inked_count(self) -> int:
+        """How many patches of tissue were left out, since they lie under ink."""
+        return self.patches.inked_count
+
+    @property
+    def left_out_note(self) -> str:
+        return " ".join(filter(None, (missing_note(len(self.missing_boxes)), ink_note(self.inked_count))))
 
     @property
     def unit(self) -> str:
@@ -82,8 +92,8 @@ def predict(
     outputs = engine.classify(patches, progress=progress)
     prediction = Prediction.of_intact(patches, model.classes, outputs.indices, outputs.by_cell)
     prediction.provenance["class_map_precision"] = engine.precision
-    for note in filter(None, (missing_note(len(prediction.missing_boxes)), constant_note(prediction.probabilities))):
-        logging.getLogger("napari_ttt").warning("%s: %s", slide.path.name, note)
+    for note in filter(None, (prediction.left_out_note, constant_note(prediction.probabilities))):
+        logging.getLogger("napari_ttt").warning("%s: %s", slide.name, note)
     return prediction
 
 

@@ -15,12 +15,14 @@ from napari_ttt.inference.patches import Layout, Patches, on_device
 from napari_ttt.inference.recent import MAX_REGION_BYTES, remembered
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.slides.grid import Grid
+from napari_ttt.slides.overview.segmentation import Kind
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.slides.tissue import find_tissue
 
 _MAX_BLOCK_PX = 3072
 _MIN_CELL_PX = 2
+_MAX_COARSENESS = 2.001  # twice, and a file's rounding
 
 
 class PatchShape(Protocol):
@@ -41,6 +43,7 @@ class SlidePatches(Patches):
     cells: np.ndarray
     side_px: int  # in the model's pixels
     drawn_from: int  # how many cells these were sampled from, since a thin sample of overlapping ones does not overlap
+    inked_count: int = 0  # patches of tissue in the same region that were left out for their ink
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -82,6 +85,7 @@ class SlidePatches(Patches):
 
     def recut(self, shape: PatchShape) -> "SlidePatches":
         """Another model's patches around the same centres."""
+        _require_fine_enough(self.slide, shape)
         grid = self.grid.with_patch(grid_for(self.slide, shape, None).patch_px)
         return replace(self, grid=grid, side_px=shape.patch_size_pixels)
 
@@ -124,7 +128,7 @@ def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
         raise Error(f"A stride of {stride!r} cannot be used: give a whole number of pixels, 1 or more.")
     scale = config.spacing_um_px / np.array(slide.require_mpp_xy())
     patch_px, stride_px = (
-        np.round(size * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
+        np.round(min(size, 2**31) * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
     )
     grid = Grid.covering(slide.width, slide.height, patch_px, stride_px)
     if not (isinstance(config, ModelConfig) and config.is_segmenter):
@@ -137,17 +141,56 @@ def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
 def select_patches(
     slide: Slide, config: PatchShape, region: Region | None, stride: int | None, tissue_only: bool
 ) -> SlidePatches:
+    _require_fine_enough(slide, config)
     grid = grid_for(slide, config, stride)
+    if grid.stride_px.min() > max(slide.width, slide.height):
+        raise Error(f"A stride of {stride:,} is wider than the slide: give a smaller one, in the model's pixels.")
     cells = grid.cells_in(region)
     if len(cells) == 0:
         raise Error("The region holds no patch centre: make it larger, or move it onto the slide.")
-    if tissue_only:
-        labelled_px = grid.patch_px * config.labelled_pixels / config.patch_size_pixels
-        cells = cells[find_tissue(slide).covers(grid.centres(cells), labelled_px)]
-        if len(cells) == 0:
-            place = slide.path.name if region is None else "this region"
-            raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
-    return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
+    if not tissue_only:
+        return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells))
+    kinds = _judge_cells(slide, config, grid, cells)
+    cells = cells[kinds == Kind.TISSUE]
+    inked_count = int(np.count_nonzero(kinds == Kind.INKED_TISSUE))
+    if len(cells) == 0:
+        place = slide.name if region is None else "this region"
+        if inked_count:
+            raise Error(f"All the tissue in {place} lies under ink: choose another place, or include glass.")
+        raise Error(f"There is no tissue in {place}: choose a place with tissue, or include glass.")
+    return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells), inked_count)
+
+
+def judge_grid(slide: Slide, config: PatchShape, grid: Grid) -> np.ndarray:
+    """(rows, columns): the `Kind` of every patch."""
+    return _judge_cells(slide, config, grid, grid.cells_in(None)).reshape(grid.rows, grid.columns)
+
+
+def _judge_cells(slide: Slide, config: PatchShape, grid: Grid, cells: np.ndarray) -> np.ndarray:
+    labelled_px = grid.patch_px * config.labelled_pixels / config.patch_size_pixels
+    return find_tissue(slide).judge(grid.centres(cells), labelled_px, grid.patch_px)
+
+
+def is_too_coarse(slide: Slide, config: PatchShape) -> bool:
+    if slide.mpp_xy is None or slide.allow_coarse:
+        return False
+    return max(slide.mpp_xy) > _MAX_COARSENESS * _trained_mpp(config)
+
+
+def _require_fine_enough(slide: Slide, config: PatchShape) -> None:
+    if is_too_coarse(slide, config):
+        raise Error(
+            f"{slide.name} is at {slide.mpp:.3g} µm/px, over twice as coarse as the model's "
+            f"{_trained_mpp(config):.3g}, so its map would be unreliable: check its µm/px, or use a finer scan. "
+            "To insist, press Run it anyway in the Slide dock, or pass --allow-coarse or allow_coarse=True."
+        )
+
+
+def _trained_mpp(config: PatchShape) -> float:
+    """Of the training patches as they were cut. WSInfer enlarges some before its network sees them."""
+    if isinstance(config, ModelConfig) and config.declared_patch_pixels:
+        return config.spacing_um_px * config.patch_size_pixels / config.declared_patch_pixels
+    return config.spacing_um_px
 
 
 def resize(pixels: Tensor, side_px: int) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import shapely
@@ -50,3 +50,10 @@ class Region:
     def contains(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         # The nudge gives a point on a shared edge to exactly one of two neighbouring regions.
         return shapely.contains_xy(self.geometry, x + 1e-6, y + 2e-6)
+
+
+class TissueEdit(NamedTuple):
+    """A user's correction to the tissue that was found. A later one overrides an earlier."""
+
+    region: Region
+    is_tissue: bool

@@ -1,5 +1,6 @@
 """A whole-slide image: its size, its scale and its pixels."""
 
+import copy
 import hashlib
 import io
 import math
@@ -12,12 +13,14 @@ from PIL import Image, ImageCms
 
 from napari_ttt.errors import Error
 from napari_ttt.slides.readers.base import DECODING_ERRORS, PLAUSIBLE_MPP, Reader, is_plausible
+from napari_ttt.slides.region import Region, TissueEdit
 
 MAX_SIDE_PX = 1_000_000
 _SQUARE_PIXELS = 0.01  # scanners' x and y spacings often differ by less, which is no more than rounding a patch
 _SMALLEST_LEVEL_PX = 1024
 _PIECE_PX = 2048
-_DAMAGED_PIECE_PX, _DAMAGED_GREY = 64, 128
+_DAMAGED_PIECE_PX = 64
+DAMAGED_GREY = 128
 
 
 class DamagedPixels(Error):
@@ -43,6 +46,7 @@ class Slide:
         self.reader = reader
         self.icc = icc
         self.allow_coarse = allow_coarse
+        self.tissue_edits: tuple[TissueEdit, ...] = ()
         self.scene, self.scene_count = reader.scene, reader.scene_count
         self.name = scene_name(path, self.scene, self.scene_count)
         self.is_fluorescence = reader.is_fluorescence
@@ -82,7 +86,32 @@ class Slide:
         """At the scale that the file records, or else with square pixels."""
         recorded_xy, _ = _scale(self.reader, None)
         mpp = None if mpp_xy is None or mpp_xy == recorded_xy else sum(mpp_xy) / 2
-        return Slide(self.path, self.reader, mpp, icc=icc, allow_coarse=self.allow_coarse)
+        slide = Slide(self.path, self.reader, mpp, icc=icc, allow_coarse=self.allow_coarse)
+        return slide.with_tissue_edits(self.tissue_edits)
+
+    def keeping(self, region: Region) -> "Slide":
+        """The same slide, on which every patch in the region counts as tissue, whatever was found there."""
+        return self.with_tissue_edits((*self.tissue_edits, TissueEdit(region, is_tissue=True)))
+
+    def leaving_out(self, region: Region) -> "Slide":
+        """The same slide, on which no patch in the region counts as tissue."""
+        return self.with_tissue_edits((*self.tissue_edits, TissueEdit(region, is_tissue=False)))
+
+    def with_tissue_edits(self, edits: tuple[TissueEdit, ...]) -> "Slide":
+        if not all(isinstance(edit.region, Region) for edit in edits):
+            raise Error("Tissue is corrected with a region: pass Region.box(x, y, width, height), or a polygon.")
+        edited = copy.copy(self)
+        edited.tissue_edits = edits
+        return edited
+
+    def looks_like(self, other: "Slide") -> bool:
+        """Whether it is the same open file, at the same scale and in the same colours."""
+        return self.reader is other.reader and (self.mpp_xy, self.icc) == (other.mpp_xy, other.icc)
+
+    def allowing_coarse(self) -> "Slide":
+        allowing = copy.copy(self)
+        allowing.allow_coarse = True
+        return allowing
 
     def require_mpp(self) -> float:
         return sum(self.require_mpp_xy()) / 2
@@ -117,7 +146,7 @@ class Slide:
             return self.read(x, y, width, height, level)
         except DamagedPixels:
             if max(width, height) <= _DAMAGED_PIECE_PX:
-                return np.full((height, width, 3), _DAMAGED_GREY, np.uint8)
+                return np.full((height, width, 3), DAMAGED_GREY, np.uint8)
         if width >= height:
             halves = (x, y, width // 2, height), (x + width // 2, y, width - width // 2, height)
         else:

@@ -1,0 +1,1 @@
+"""Telling tissue, glass and ink apart on an overview of a slide."""
