@@ -36,7 +36,8 @@ contributions:
       accepts_directories: true
       filename_patterns:
         ["*.svs", "*.tif", "*.tiff", "*.ndpi", "*.mrxs", "*.scn", "*.dcm", "*.bif", "*.vms", "*.vmu",
-         "*.svslide", "*.czi", "*.avs", "*.btf", "*.tf2", "*.tf8", "*.png", "*.jpg", "*.jpeg"]
+         "*.svslide", "*.czi", "*.avs", "*.btf", "*.tf2", "*.tf8", "*.qptiff", "*.ptif", "*.ptiff",
+         "*.png", "*.jpg", "*.jpeg"]
   sample_data:
     - command: napari-ttt.hgsc_nest
       key: hgsc-nest

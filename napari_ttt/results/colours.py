@@ -3,8 +3,11 @@
 import colorsys
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from napari_ttt.slides.overview.segmentation import Kind
 
 # Okabe and Ito's colour-blind safe set, with white for its purple, which H&E would hide.
 _PALETTE = ("56b4e9", "e69f00", "000000", "ffffff", "0072b2", "f0e442", "009e73")
@@ -12,7 +15,21 @@ _LAST_CLASS = "d55e00"  # usually the class of interest, such as tumour
 RAMP = ("00204d", "009e73", "ffea46")
 STABILITY_COLOURS = np.array([list(bytes.fromhex(code)) for code in ("00204d", "009e73", "ffea46")], np.uint8)
 _FAINT_ALPHA = 90
+_TISSUE_KINDS = {
+    Kind.TISSUE: ("Kept as tissue", "009e73"),
+    Kind.MARK: ("Left out: ink or an edge", "56b4e9"),
+    Kind.INKED_TISSUE: ("Left out: tissue under ink", "f0e442"),
+    Kind.LEFT_OUT: ("Left out by you", "000000"),
+}
 LINE_COLOURS = ("#3d9be0", "#e69f00", "#00b584", "#d55e00")
+
+
+class Scale(NamedTuple):
+    """What the two ends of the ramp stand for."""
+
+    title: str
+    low: float
+    high: float
 
 
 @dataclass(frozen=True)
@@ -22,11 +39,30 @@ class Key:
     header: list[str]
     rows: list[list[str]]
     colours: np.ndarray
+    scale: Scale | None = None  # where the colours are a ramp
 
     @classmethod
     def of_ramp(cls, title: str, low: float, high: float) -> "Key":
         shares = np.linspace(0, 1, 4)
-        return cls([title], [[f"{low + share * (high - low):.3g}"] for share in shares], by_share(shares)[:, :3])
+        return cls(
+            [title],
+            [[f"{low + share * (high - low):.3g}"] for share in shares],
+            by_share(shares)[:, :3],
+            Scale(title, low, high),
+        )
+
+
+def tissue_key(kinds: np.ndarray) -> Key:
+    """`kinds` has each patch's. The colours are in the order of the kinds, after glass."""
+    counts = np.bincount(kinds.ravel(), minlength=len(Kind))
+    rows = [[name, f"{counts[kind]:,}"] for kind, (name, _) in _TISSUE_KINDS.items()]
+    colours = np.array([list(bytes.fromhex(code)) for _, code in _TISSUE_KINDS.values()], np.uint8)
+    return Key(["Whole slide", "Patches"], rows, colours)
+
+
+def by_tissue_kind(kinds: np.ndarray) -> np.ndarray:
+    """RGBA. Glass is clear."""
+    return by_label(kinds.astype(np.int8) - 1, tissue_key(kinds[:0]).colours)
 
 
 def class_colours(count: int) -> np.ndarray:

@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import shapely
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator
 
 from napari_ttt.evaluation.chart import Chart
 from napari_ttt.inference.prediction import Prediction
-from napari_ttt.results.colours import Key, by_label, class_colours, line_colours
+from napari_ttt.results.colours import Key, by_label, by_share, by_tissue_kind, class_colours, line_colours, tissue_key
+from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
@@ -54,6 +57,18 @@ def plot_maps(
     return figure
 
 
+def plot_tissue(slide: Slide, grid: Grid, kinds: np.ndarray) -> Figure:
+    """`kinds` has each patch's, for the whole grid."""
+    x, y, width, height = slide.bounds
+    figure = plot_maps(slide, {"Kept and left out": None}, (x, y, x + width, y + height))
+    figure.set_figwidth(figure.get_figwidth() + 3)
+    axes = figure.axes[0]
+    axes.autoscale(False)
+    _draw_cells(axes, by_tissue_kind(kinds), grid, np.zeros(2))
+    _draw_legend(figure, tissue_key(kinds))
+    return figure
+
+
 def plot_view(screenshot: np.ndarray, key: Key, title: str) -> Figure:
     height, width = np.array(screenshot.shape[:2]) / 100
     figure = Figure((width + 3.5, height + 0.5), layout="constrained")
@@ -61,12 +76,21 @@ def plot_view(screenshot: np.ndarray, key: Key, title: str) -> Figure:
     axes.imshow(screenshot)
     axes.set_axis_off()
     axes.set_title(title, parse_math=False)
+    if key.scale:
+        ramp = ListedColormap(by_share(np.linspace(0, 1, 256)) / 255)
+        bar = figure.colorbar(ScalarMappable(Normalize(key.scale.low, key.scale.high), ramp), ax=axes, shrink=0.6)
+        bar.set_label(key.scale.title, parse_math=False)
+    else:
+        _draw_legend(figure, key)
+    return figure
+
+
+def _draw_legend(figure: Figure, key: Key) -> None:
     swatches = [Patch(facecolor=colour / 255, edgecolor="grey") for colour in key.colours]
     title, *names = (f"{name}: {' | '.join(values)}" if values else name for name, *values in (key.header, *key.rows))
     legend = figure.legend(swatches, names, title=title, loc="outside right center", fontsize=8)
     for text in (legend.get_title(), *legend.get_texts()):
         text.set(parse_math=False, fontsize=8)
-    return figure
 
 
 def _draw_chart(axes: Axes, chart: Chart) -> None:
@@ -93,8 +117,12 @@ def _draw_map(axes: Axes, prediction: Prediction) -> None:
     first, end = cells.min(0), cells.max(0) + 1
     labels = np.full(end - first, -1, np.int16)
     labels[tuple((cells - first).T)] = prediction.labels
-    (left, top), (right, bottom) = np.array([first, end])[:, ::-1] * grid.stride_px + grid.margin_px
-    colours = by_label(labels, class_colours(len(prediction.classes)))
+    _draw_cells(axes, by_label(labels, class_colours(len(prediction.classes))), grid, first)
+
+
+def _draw_cells(axes: Axes, colours: np.ndarray, grid: Grid, first_cell: np.ndarray) -> None:
+    corners = np.array([first_cell, first_cell + colours.shape[:2]])
+    (left, top), (right, bottom) = corners[:, ::-1] * grid.stride_px + grid.margin_px
     axes.imshow(colours, extent=(left, right, bottom, top), alpha=_MAP_OPACITY, interpolation="nearest")
 
 

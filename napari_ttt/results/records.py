@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import shapely
-from pydantic import BaseModel, BeforeValidator, PositiveInt, field_validator
+from pydantic import BaseModel, BeforeValidator, PlainValidator, PositiveInt
 
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.results.tables import FORMAT_VERSION
-from napari_ttt.slides.region import Region
+from napari_ttt.slides.region import Region, TissueEdit
 from napari_ttt.slides.slide import Slide, printable, scene_name
 
 _RECORD_NAMES = ("run.json", "shift.json", "shift-map.json", "context.json", "marks.json", "report.json")
@@ -20,8 +20,26 @@ _MAX_BYTES = 2_000_000_000
 _Name = Annotated[str, BeforeValidator(lambda name: printable(name) if isinstance(name, str) else name)]
 
 
+def _from_geojson(value: Any) -> Region:
+    try:
+        geometry = shapely.geometry.shape(value)
+    except (shapely.errors.ShapelyError, AttributeError, LookupError, TypeError) as error:
+        raise ValueError("it is no shape") from error
+    if not 0 < geometry.area < float("inf"):
+        raise ValueError("it has no area")
+    return Region(geometry)
+
+
+_Region = Annotated[Region, PlainValidator(_from_geojson)]
+
+
 class _Versioned(BaseModel):
     format_version: int
+
+
+class _EditRecord(BaseModel, arbitrary_types_allowed=True):
+    region: _Region
+    is_tissue: bool
 
 
 class SlideRecord(BaseModel):
@@ -34,6 +52,11 @@ class SlideRecord(BaseModel):
     icc: bool
     scene: PositiveInt = 1
     scene_count: PositiveInt = 1
+    tissue_edits: list[_EditRecord] = []
+
+    @property
+    def edits(self) -> tuple[TissueEdit, ...]:
+        return tuple(TissueEdit(each.region, each.is_tissue) for each in self.tissue_edits)
 
     def is_of(self, slide: Slide) -> bool:
         if (self.width, self.height) != (slide.width, slide.height):
@@ -60,10 +83,11 @@ class Run(BaseModel, arbitrary_types_allowed=True):
     model: ModelRecord
     stride: PositiveInt
     tissue_only: bool
-    region: Region | None
+    region: _Region | None
     adaptation: AdaptationRecord | None = None
-    adapted_on: Region | None = None
+    adapted_on: _Region | None = None
     missing_patches: list[tuple[int, int, int, int]] = []
+    inked_patches: int = 0
     reference_sha256: str | None = None
     centre_px: int | None = None
     fill: str = "black"
@@ -79,18 +103,7 @@ class Run(BaseModel, arbitrary_types_allowed=True):
     @property
     def basis(self) -> tuple:
         """Records that share it share a grid and a model."""
-        return self.model.sha256, self.slide.mpp, self.slide.icc, self.stride, self.tissue_only
-
-    @field_validator("region", "adapted_on", mode="plain")
-    @classmethod
-    def _from_geojson(cls, value: Any) -> Region | None:
-        try:
-            geometry = None if value is None else shapely.geometry.shape(value)
-        except (shapely.errors.ShapelyError, AttributeError, LookupError, TypeError) as error:
-            raise ValueError("it is no shape") from error
-        if geometry is not None and not 0 < geometry.area < float("inf"):
-            raise ValueError("it has no area")
-        return None if geometry is None else Region(geometry)
+        return self.model.sha256, self.slide.mpp, self.slide.icc, self.slide.edits, self.stride, self.tissue_only
 
 
 def read_run(path: Path) -> Run:

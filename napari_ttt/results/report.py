@@ -14,11 +14,12 @@ from napari_ttt.evaluation.shift_charts import SHIFT_CHARTS, Evidence, Variant
 from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.files import replacing
 from napari_ttt.inference.prediction import Prediction, describe_changes
-from napari_ttt.inference.reading import missing_note
+from napari_ttt.inference.slide_patches import grid_for, judge_grid
 from napari_ttt.results.colours import class_colours
 from napari_ttt.results.context import plot_context
-from napari_ttt.results.figures import plot_charts, plot_maps
+from napari_ttt.results.figures import plot_charts, plot_maps, plot_tissue
 from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
+from napari_ttt.slides.overview.segmentation import Kind
 
 REPORT_FILE = "report.html"
 
@@ -33,12 +34,22 @@ def write_report(path: Path, results: SlideResults) -> None:
         run=results.describe(),
         config=results.model.config,
         overview=_picture(overview, "jpeg"),
+        left_out=_left_out_picture(results),
         areas=_areas({"Area": results.whole}) if results.whole else None,
-        missing=missing_note(len(results.whole.missing_boxes)) if results.whole else "",
+        missing=results.whole.left_out_note if results.whole else "",
         regions=[_describe(results, each) for each in results.regions],
     )
     with replacing(path.parent, [path.name]) as draft:
         (draft / path.name).write_text(html, encoding="utf-8")
+
+
+def _left_out_picture(results: SlideResults) -> str | None:
+    if not results.options["tissue_only"]:
+        return None
+    slide, config = results.slide, results.model.config
+    grid = grid_for(slide, config, max(results.options["stride"], config.labelled_pixels))
+    kinds = judge_grid(slide, config, grid)
+    return _picture(plot_tissue(slide, grid, kinds), "jpeg") if kinds.max() > Kind.TISSUE else None
 
 
 def _describe(results: SlideResults, found: RegionResults) -> dict[str, Any]:
@@ -61,7 +72,7 @@ def _describe(results: SlideResults, found: RegionResults) -> dict[str, Any]:
     return {
         "bounds": [round(edge) for edge in found.region.bounds],
         "patches": len(before.patches),
-        "missing": missing_note(len(before.missing_boxes)),
+        "missing": before.left_out_note,
         "maps": _picture(plot_maps(results.slide, {"Tissue": None, **maps}, bounds), "jpeg"),
         "areas": _areas(maps),
         "adaptations": [(each.report, _describe_adaptation(before, each)) for each in found.adaptations],

@@ -63,6 +63,9 @@ def describe_run(slide: Slide, model: Model, options: Record, region: Region | N
             "icc": slide.icc,
             "reader": slide.reader.name,
             "fingerprint": slide.fingerprint,
+            "tissue_edits": [
+                {"region": describe_region(region), "is_tissue": is_tissue} for region, is_tissue in slide.tissue_edits
+            ],
         },
         "region": describe_region(region),
         **options,
@@ -85,6 +88,7 @@ def write_prediction(
         "patches": len(prediction.patches),
         "geojson": geojson,
         "area_mm2": dict(zip(prediction.classes, prediction.areas_mm2.tolist(), strict=True)),
+        "inked_patches": prediction.inked_count,
         "missing_patches": prediction.missing_boxes.tolist(),
     }
     header = [*BOX_COLUMNS, *probability_columns(prediction.classes)]

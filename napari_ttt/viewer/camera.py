@@ -36,8 +36,14 @@ class Camera:
     @property
     def view(self) -> View:
         camera = self._viewer.scene.camera
-        size = np.array(self._viewer.canvas.size[::-1]).clip(min=1) / camera.zoom / self._mpp
-        return self.to_slide(camera.center), size
+        height, width = self._turned(np.clip(self._viewer.canvas.size, 1, None) / camera.zoom)
+        return self.to_slide(self._turned(camera.center)), np.array([width, height]) / self._mpp
+
+    def _turned(self, values: Any) -> np.ndarray:
+        """The last two, between the screen's (down, across) and the world's (y, x). The user may swap the axes."""
+        first, second = self._viewer.dims.displayed[-2:]
+        pair = np.asarray(values)[-2:]
+        return pair[::-1] if first > second else pair
 
     def visible_region(self) -> Region:
         middle, size = self.view
@@ -46,7 +52,7 @@ class Camera:
     def fit(self, region: Region, share: float, panes: tuple[int, int]) -> None:
         """So that it fills this share of one of (rows, columns) panes."""
         left, top, right, bottom = np.array(region.bounds) * np.tile(self._mpp, 2)
-        height, width = np.divide(self._viewer.canvas.size, panes)
+        height, width = self._turned(np.divide(self._viewer.canvas.size, panes))
         camera = self._viewer.scene.camera
-        camera.center = ((top + bottom) / 2, (left + right) / 2)
+        camera.center = tuple(self._turned(((top + bottom) / 2, (left + right) / 2)))
         camera.zoom = share * min(width / (right - left), height / (bottom - top))

@@ -12,7 +12,9 @@ from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer.camera import Camera
 from napari_ttt.viewer.foreign_layers import foreign_layers
+from napari_ttt.viewer.keys import bind_digits
 from napari_ttt.viewer.outlines import ANNOTATION_COLOUR, annotation_outlines, outlines
+from napari_ttt.viewer.pinning import pin
 from napari_ttt.viewer.pyramid import Recolour
 from napari_ttt.viewer.reader import OWN_KEY, SLIDE_KEY, show_scale_bar, slide_layer
 from napari_ttt.viewer.region_result import Simulation
@@ -40,6 +42,7 @@ class Canvas(QObject):
         self._analysis: Analysis | None = None
         self._recolour: Recolour | None = None
         self._is_drawing = False
+        self._is_closed = False
         self._camera_before_split: dict[str, Any] | None = None
         # Layers cannot be added or removed while napari is still announcing another change to them.
         self._adoption = QTimer(self, singleShot=True, interval=0)
@@ -57,6 +60,12 @@ class Canvas(QObject):
         workspace.region_recalled.connect(self._go_to)
         self._follow_slide_layers()
 
+    def close(self) -> None:
+        """napari deletes the layers and then the canvas, on which nothing more may be drawn."""
+        self._is_closed = True
+        self._adoption.stop()
+        self._repair.stop()
+
     def screenshot(self) -> np.ndarray:
         self.hover = None
         self.draw_text()
@@ -68,7 +77,7 @@ class Canvas(QObject):
             self.viewer.layers.selection.active = layer
 
     def draw(self) -> None:
-        if self._adoption.isActive():  # the user's change to the slide layers comes first
+        if self._is_closed or self._adoption.isActive():  # the user's change to the slide layers comes first
             return
         state, self._is_drawing = self.workspace.state, True
         try:
@@ -85,20 +94,21 @@ class Canvas(QObject):
         self.draw_text()
 
     def draw_text(self) -> None:
+        if self._is_closed:
+            return
         state, lines = self.workspace.state, []
         if state.analysis and self.scene:
-            class_map = state.analysis.class_map
-            lines = [
-                self.scene.caption,
-                *filter(None, [state.analysis.missing_note, class_map.note if class_map else ""]),
-            ]
+            lines = [self.scene.caption, *state.analysis.notes]
             if self.hover is not None and self.viewer.mouse_over_canvas:
                 lines += readout(self.scene, state.analysis, state.display, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
         self.viewer.canvas.overlays.text.update({"text": "\n".join(lines), "visible": bool(lines), **style})
 
     def _draw_slide(self, slide: Slide | None) -> None:
-        self.camera.slide = slide
+        shown, self.camera.slide = self.camera.slide, slide
+        if slide and shown and slide.looks_like(shown) and _SLIDE in self._layers:  # the view stays where it is
+            self._layers[_SLIDE].metadata[SLIDE_KEY] = slide
+            return
         layers = self._slide_layers()
         kept = next((layer for layer in layers if layer.metadata[SLIDE_KEY] is slide), None)
         for layer in (layer for layer in layers if layer is not kept):
@@ -107,6 +117,7 @@ class Canvas(QObject):
             if kept is None:
                 self.viewer.layers.insert(0, kept := Layer.create(*slide_layer(slide)))
             self._layers[_SLIDE] = kept
+            self._take_charge_of(kept)
             show_scale_bar(self.viewer)
             self.viewer.fit_to_view()
             if slide.bounds[2:] != (slide.width, slide.height) or foreign_layers(self.viewer):
@@ -216,8 +227,13 @@ class Canvas(QObject):
         (kind, number), layers = role, self.viewer.layers
         self._layers[role], layer.name = layer, f"{kind} {number + 1}" if number else kind
         layer.metadata[OWN_KEY] = True
+        self._take_charge_of(layer)
         layers.insert(layers.index(self._layers[above]) + 1 if above else len(layers), layer)
         self.select_map()
+
+    def _take_charge_of(self, layer: Layer) -> None:
+        pin(layer)
+        bind_digits(layer, self.workspace)
 
     def _remove(self, *roles: Role) -> None:
         if self._camera_before_split and ("slide", 1) in roles:

@@ -100,7 +100,7 @@ def export_figure(workspace: Workspace, path: Path, screenshot: np.ndarray, key:
         from napari_ttt.results.figures import plot_view
 
         analysis, kind = workspace.require_analysis(), path.suffix.lower().lstrip(".") or "png"
-        figure = plot_view(screenshot, key, f"{analysis.slide.path.name}, {analysis.model.name}")
+        figure = plot_view(screenshot, key, f"{analysis.slide.name}, {analysis.model.name}")
         if kind not in ("png", "pdf", "svg", "jpg"):
             raise Error(f"A figure cannot be saved as {path.suffix}: end its name in .png, .jpg, .pdf or .svg.")
         with replacing(path.parent, [path.name]) as draft:
@@ -139,6 +139,7 @@ def _results_of(workspace: Workspace, analysis: Analysis) -> SlideResults:
         ]
         sweeps = [each.sweep.snapshot() for each in analysis.sweepings(result) if each.sweep.is_done.any()]
         named, truth = sweeps[0].beside(*sweeps[1:]) if sweeps else {}, workspace.state.truth_of(result)
-        found = (result.shift, result.likelihood, named, truth, workspace.state.truth_of(result, by_patch=True))
+        sweep_truth = workspace.state.truth_of(result, by_patch=True)
+        found = (analysis.shift_of(result), result.likelihood, named, truth, sweep_truth)
         results.regions.append(RegionResults(result.region, result.before, adaptations, *found))
     return results

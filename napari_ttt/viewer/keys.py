@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 import napari
+from napari.layers import Layer
 
 from napari_ttt.viewer.state import Comparison
 from napari_ttt.viewer.workspace import Workspace
@@ -24,6 +25,12 @@ def bind_keys(viewer: napari.Viewer, workspace: Workspace) -> None:
     actions |= {NEXT_REGION_KEY: partial(_next_region, workspace), CANCEL_KEY: workspace.cancel_or_resume}
     for key, action in actions.items():
         viewer.bind_key(key, lambda _, action=action: action(), overwrite=True)
+
+
+def bind_digits(layer: Layer, workspace: Workspace) -> None:
+    """They are the classes' numbers. The selected layer gets a key before the viewer, and would change its mode."""
+    for digit in range(10):
+        layer.bind_key(str(digit), lambda _, digit=digit: workspace.digit_pressed.emit(digit), overwrite=True)
 
 
 def _toggle(workspace: Workspace, comparison: Comparison) -> None:

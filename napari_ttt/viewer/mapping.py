@@ -33,7 +33,13 @@ def fill_in(lane: str, job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.inference.workers import in_background
 
     with in_background():
-        (_map_slide if lane == "map" else _map_likelihood)(job, analysis, pace)
+        {"tissue": _map_tissue, "map": _map_slide, "likelihood": _map_likelihood}[lane](job, analysis, pace)
+
+
+def _map_tissue(job: Job, analysis: Analysis, pace: Pace) -> None:
+    from napari_ttt.inference.slide_patches import judge_grid
+
+    job.post(setattr, analysis, "tissue_kinds", judge_grid(analysis.slide, analysis.model.config, analysis.grid))
 
 
 def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
@@ -52,6 +58,8 @@ def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
         novelty = Novelty(analysis.require_reference(), network)
     if novelty and shift_map is None:
         job.post(setattr, analysis, "shift_map", shift_map := ValueMap(patches))
+    elif shift_map and shift_map.is_complete:  # as read from a file, perhaps with other patches
+        shift_map = None
     is_reached = is_classified & shift_map.is_reached if shift_map else is_classified
     order, done = partial(_nearest_first, job, pace, patches, is_reached), int(is_reached.sum())
     engine = engine_for_map(network, analysis.runtime, patches, job.progress)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import napari
 from qtpy.QtCore import QCoreApplication, QEvent, QObject
+from qtpy.QtWidgets import QOpenGLWidget
 
 from napari_ttt.viewer.canvas import Canvas
 from napari_ttt.viewer.keys import bind_keys
@@ -21,17 +22,26 @@ class Plugin:
 class _CloseWatcher(QObject):
     """A close can still be refused, so it counts only once the window hides."""
 
-    def __init__(self, window: QObject, workspace: Workspace) -> None:
+    def __init__(self, window: QObject, plugin: Plugin) -> None:
         super().__init__(window)
-        self._workspace, self._is_closing = workspace, False
+        self._plugin = plugin
+        self._is_closing = False
         window.installEventFilter(self)
 
     def eventFilter(self, window: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close:
             self._is_closing = True
         elif event.type() == QEvent.Type.Hide and not event.spontaneous() and self._is_closing:
-            self._workspace.close()
+            self._plugin.canvas.close()
+            self._plugin.workspace.close()
         return False
+
+
+def _delete_in_own_context(viewer: napari.Viewer, window: QObject) -> None:
+    """napari frees a layer's textures in whichever OpenGL context is current, which may be another viewer's."""
+    surface = window.findChild(QOpenGLWidget)
+    for event in (viewer.layers.events.removing, viewer.layers.events.removed):
+        event.connect(lambda _: surface.makeCurrent(), position="first")
 
 
 _plugins: dict[napari.Viewer, Plugin] = {}
@@ -45,7 +55,8 @@ def plugin_for(viewer: napari.Viewer) -> Plugin:
         _plugins[viewer] = Plugin(workspace, canvas, Pointer(canvas))
         bind_keys(viewer, workspace)
         window = viewer.window.main_menu.window()
-        _CloseWatcher(window, workspace)
+        _CloseWatcher(window, _plugins[viewer])
+        _delete_in_own_context(viewer, window)
         window.destroyed.connect(lambda: _plugins.pop(viewer))
         QCoreApplication.instance().aboutToQuit.connect(workspace.close)
     return _plugins[viewer]

@@ -1,6 +1,6 @@
 """The mouse on the canvas: Shift-click, drawn shapes, hovering and the curtain."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ class Pointer(QObject):
         super().__init__(canvas)
         self._canvas, self._viewer, self._workspace = canvas, canvas.viewer, canvas.workspace
         self._sketch: Shapes | None = None
+        self._use_sketch: Callable[[Region], None] = self._workspace.select
         # napari is still using the layer when it announces a finished shape.
         self._sketch_removal = QTimer(self, singleShot=True, interval=0)
         self._sketch_removal.timeout.connect(self._remove_sketch)
@@ -31,9 +32,10 @@ class Pointer(QObject):
         for layer in self._viewer.layers:
             self._watch(layer)
 
-    def start_drawing(self, mode: str) -> None:
-        """Give the user a Shapes layer, in one of its drawing modes, for a single shape."""
+    def start_drawing(self, mode: str, use: Callable[[Region], None] | None = None) -> None:
+        """Give the user a Shapes layer, in one of its drawing modes, for a single shape. By default it is selected."""
         self._remove_sketch()
+        self._use_sketch = use or self._workspace.select
         if analysis := self._workspace.state.analysis:
             self._sketch = self._viewer.add_shapes(
                 name="drawing",
@@ -72,10 +74,9 @@ class Pointer(QObject):
                 points.mean(0)
                 + (np.cos(angles) * (points[1] - points[0]) + np.sin(angles) * (points[3] - points[0])) / 2
             )
+        use = self._use_sketch if layer is self._sketch else self._workspace.select
         try:
-            self._workspace.select(
-                Region.polygon(self._canvas.camera.to_slide([layer.data_to_world(p) for p in points]))
-            )
+            use(Region.polygon(self._canvas.camera.to_slide([layer.data_to_world(p) for p in points])))
         except Error as error:
             self._workspace.fail(str(error))
         if layer is self._sketch:

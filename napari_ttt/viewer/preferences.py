@@ -1,4 +1,7 @@
-"""The model and settings that the viewer had last time."""
+"""The model and settings that the viewer had last time.
+
+The method is not among them: one that was only tried must not become the next start's default.
+"""
 
 from dataclasses import replace
 from pathlib import Path
@@ -7,7 +10,6 @@ from typing import Any
 from pydantic import BaseModel, Field, ValidationError
 from qtpy.QtCore import QSettings
 
-from napari_ttt.errors import Error
 from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL
 from napari_ttt.viewer.state import State
 
@@ -17,8 +19,6 @@ _KEY = "preferences"
 class Preferences(BaseModel):
     model: str = DEFAULT_MODEL
     facts: dict[str, Any] | None = None  # what the user said of that model
-    method: str = "auto"
-    method_settings: dict[str, Any] = {}
     click_cells: int = Field(default=8, ge=1, le=32)
     threshold: float = Field(default=0.5, ge=0, le=1)
 
@@ -30,16 +30,15 @@ class Memory:
         self._state = state
         self._store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
         try:
-            self.last = last = Preferences.model_validate_json(str(self._store.value(_KEY, "{}")))
+            self.last = Preferences.model_validate_json(str(self._store.value(_KEY, "{}")))
         except ValidationError:
-            self.last = last = Preferences()
-        state.method, state.method_settings, state.click_cells = last.method, last.method_settings, last.click_cells
-        state.display = replace(state.display, threshold=last.threshold)
+            self.last = Preferences()
+        state.click_cells = self.last.click_cells
+        state.display = replace(state.display, threshold=self.last.threshold)
 
     def save(self) -> None:
         state = self._state
-        now = {name: getattr(state, name) for name in ("method", "method_settings", "click_cells")}
-        now["threshold"] = state.display.threshold
+        now: dict[str, Any] = {"click_cells": state.click_cells, "threshold": state.display.threshold}
         if source := state.model_source:
             is_named = source in BUNDLED_MODELS or not Path(source).exists()
             now |= {"model": source if is_named else str(Path(source).absolute()), "facts": state.facts.get(source)}
@@ -53,12 +52,3 @@ class Memory:
             self.last = preferences
             self._store.setValue(_KEY, preferences.model_dump_json())
             self._store.sync()
-
-    def check_method(self) -> None:
-        """Only once a model is loaded, since the methods need torch."""
-        from napari_ttt.adaptation.api import configure
-
-        try:
-            configure(self._state.method, self._state.method_settings)
-        except Error:
-            self._state.method, self._state.method_settings = "auto", {}

@@ -54,7 +54,7 @@ class LevelArray:
 
     def _read(self, top: int, bottom: int, left: int, right: int) -> np.ndarray:
         if (bottom - top) * (right - left) > _MAX_READ_PIXELS:
-            raise Error(f"{self._slide.path.name} is too large to load whole: take a part, or a coarser level.")
+            raise Error(f"{self._slide.name} is too large to load whole: take a part, or a coarser level.")
         pixels = np.empty((bottom - top, right - left, 3), np.uint8)
 
         self._fill(pixels, left, top, None)

@@ -15,7 +15,7 @@ from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.opening import PICTURE_SUFFIXES, TIFF_SUFFIXES, open_slide, slide_files_in
 from napari_ttt.slides.readers.base import DECODING_ERRORS
 from napari_ttt.slides.readers.tiff import holds_rgb
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import Slide, scene_name
 from napari_ttt.viewer.pyramid import LevelArray, Recolour
 
 SLIDE_KEY = "napari-ttt slide"
@@ -49,7 +49,7 @@ def read_slide(path: str | Path) -> list[LayerData]:
 def slide_layer(slide: Slide, recolour: Recolour | None = None) -> LayerData:
     levels = [LevelArray(slide, level, recolour) for level in range(len(slide.levels))]
     settings = {
-        "name": slide.path.stem,
+        "name": scene_name(Path(slide.path.stem), slide.scene, slide.scene_count),
         "rgb": True,
         "multiscale": len(levels) > 1,
         "contrast_limits": (0, 255),

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -21,6 +22,7 @@ from napari_ttt.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
     from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
     from napari_ttt.results.records import ModelRecord
     from napari_ttt.results.slide_results import RegionResults, SlideResults
@@ -31,6 +33,7 @@ def open_results(workspace: Workspace, folder: Path) -> None:
 
     def read(job: Job, slide: Slide) -> None:
         from napari_ttt.inference.runtime import choose_runtime
+        from napari_ttt.inference.slide_patches import is_too_coarse
         from napari_ttt.results.records import runs_on
         from napari_ttt.results.reopening import read_results
 
@@ -40,9 +43,13 @@ def open_results(workspace: Workspace, folder: Path) -> None:
         first = next(iter(runs.values()))
         alike = {path: run for path, run in runs.items() if run.basis == first.basis}
         source, model = _find_model(first.model, dict(workspace.state.models))
-        slide = workspace.state.listed(
-            slide.reopened(first.slide.mpp_xy or (first.slide.mpp, first.slide.mpp), icc=first.slide.icc)
-        )
+        slide = workspace.state.listed(slide.reopened(first.slide.mpp_xy, icc=first.slide.icc))
+        if is_too_coarse(slide, model.config):  # whoever made them has insisted already
+            slide = slide.allowing_coarse()
+        if slide.tissue_edits != first.slide.edits:
+            slide = slide.with_tissue_edits(first.slide.edits)
+        slide = workspace.known_as(slide)
+        alike = {path: run for path, run in alike.items() if not (path.name == "shift-map.json" and run.region)}
         runtime = choose_runtime(workspace.device, workspace.precision)
         analysis = Analysis.of(slide, model, runtime, first.stride, first.tissue_only)
         _restore(job, analysis, read_results(alike, slide, model))
@@ -76,21 +83,20 @@ def _restore(job: Job, analysis: Analysis, results: SlideResults) -> None:
         analysis.class_map = ClassMap.of(results.whole)
     if stored := results.shift_map:
         maps = {name: ValueMap.of(stored.patches, values) for name, values in stored.columns.items()}
-        if len(stored.patches) == len(analysis.select(None)):
-            is_ours = analysis.reference is not None and analysis.reference.digest == stored.reference_digest
-            analysis.shift_map, analysis.likelihood_map = (
-                maps.get("shift") if is_ours else None,
-                maps.get("log_likelihood"),
-            )
+        if analysis.reference and analysis.reference.digest == stored.reference_digest:
+            analysis.shift_map = maps.get("shift")
+        analysis.likelihood_map = maps.get("log_likelihood")
     for found in results.regions:
         analysis.regions.append(_restored_region(job, analysis, found, results.whole))
         analysis.selected = analysis.regions[-1]
 
 
 def _restored_region(job: Job, analysis: Analysis, found: RegionResults, whole: Prediction | None) -> RegionResult:
+    from napari_ttt.shift.survey import predict_and_survey
+
     before = found.before or (whole if found.region == analysis.whole_slide else None)
     if before is None:
-        before = ttt.predict(analysis.slide, analysis.model, found.region, **analysis.options, progress=job.progress)
+        before, _ = predict_and_survey(_patches_of(found, analysis), analysis.model, analysis.runtime, job.progress)
     result = RegionResult(found.region, before, None, len(before.patches) // 2, was_adapted=True)
     _require_same_patches(before, (each.after for each in found.adaptations))
     for each in found.adaptations:
@@ -103,6 +109,17 @@ def _restored_region(job: Job, analysis: Analysis, found: RegionResults, whole: 
         if sweep.is_complete:
             result.sweeping.finish(*finish_sweep(job, sweep, before.patches))
     return result
+
+
+def _patches_of(found: RegionResults, analysis: Analysis) -> SlidePatches:
+    """The stored ones, which are not always those that would count as tissue today."""
+    if found.adaptations:
+        return found.adaptations[0].after.patches
+    swept = [cast("SlidePatches", sweep.patches) for sweep in found.sweeps.values()]
+    if swept and all(sweep.is_complete for sweep in found.sweeps.values()):
+        return swept[0]
+    selected = analysis.select(found.region)
+    return replace(selected, cells=np.unique(np.vstack([each.cells for each in (selected, *swept)]), axis=0))
 
 
 def _require_same_patches(before: Prediction, others: Iterable[Prediction]) -> None:

@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_ttt.results.colours import STABILITY_COLOURS, Key, by_label, by_share, class_colours
+from napari_ttt.results.colours import (
+    STABILITY_COLOURS,
+    Key,
+    by_label,
+    by_share,
+    by_tissue_kind,
+    class_colours,
+    tissue_key,
+)
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer.region_result import RegionResult, Simulation, Sweeping
@@ -47,6 +55,8 @@ class Scene:
 
 def scene_for(state: State, analysis: Analysis) -> Scene:
     display, result = state.display, analysis.selected
+    if display.shows_tissue:
+        return _tissue_scene(analysis)
     if display.measure:
         return _measure_scene(analysis, display.measure)
     if result and state.simulation:
@@ -226,6 +236,15 @@ def _stability_scene(analysis: Analysis, display: Display, result: RegionResult,
         ContextView.FIRST_CHANGE: Key.of_ramp("Context at the first change (px); clear is stable", 0, sizes[0]),
     }
     return Scene(caption, None, [Pane(region_colours=colours)], key=keys[view], describe=describe)
+
+
+def _tissue_scene(analysis: Analysis) -> Scene:
+    caption, kinds = "What counts as tissue. Glass is clear.", analysis.tissue_kinds
+    if not analysis.tissue_only:
+        caption += "\nWith glass ticked, every patch is classified all the same."
+    if kinds is None:
+        return Scene(caption, None, key=tissue_key(np.zeros(0, int)))
+    return Scene(caption, partial(by_tissue_kind, kinds), key=tissue_key(kinds))
 
 
 def _measure_scene(analysis: Analysis, measure: Measure) -> Scene:

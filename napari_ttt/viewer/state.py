@@ -11,6 +11,7 @@ import numpy as np
 from cachetools import LRUCache
 
 from napari_ttt.slides.region import Region
+from napari_ttt.slides.tissue import ink_note
 from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Request, Simulation, Sweeping
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
     from napari_ttt.models.pixelcnn import Density
+    from napari_ttt.shift.measure import Shift
     from napari_ttt.shift.reference import Reference
     from napari_ttt.slides.annotations.shapes import Annotations
     from napari_ttt.slides.grid import Grid
@@ -78,6 +80,8 @@ class Analysis:
     density: Density | None  # the model's PixelCNN, measured from the reference
     context: ContextSettings
     map_runtime: Runtime | None = None  # with fp32, where the model does not bear rounding
+    shift_layer: str | None = None  # the user's choice, which the tab shows and an export holds
+    tissue_kinds: np.ndarray | None = None  # for each cell, once the user has asked to see them
     class_map: ClassMap | None = None
     shift_map: ValueMap | None = None
     likelihood_map: ValueMap | None = None
@@ -100,11 +104,22 @@ class Analysis:
         return Region.box(0, 0, self.slide.width, self.slide.height)
 
     @property
-    def missing_note(self) -> str:
+    def notes(self) -> list[str]:
+        """What a reader of any of its maps should know."""
         from napari_ttt.inference.reading import missing_note
 
-        counts = [self.class_map.missing_count] if self.class_map else []
-        return missing_note(max(*counts, len(self.selected.before.missing_boxes) if self.selected else 0, 0))
+        class_map = self.class_map
+        missing_in_region = len(self.selected.before.missing_boxes) if self.selected else 0
+        notes = [missing_note(max(missing_in_region, class_map.missing_count if class_map else 0))]
+        if class_map:
+            notes += [ink_note(class_map.patches.inked_count), class_map.note]
+        return [note for note in notes if note]
+
+    @property
+    def is_too_coarse(self) -> bool:
+        from napari_ttt.inference.slide_patches import is_too_coarse
+
+        return is_too_coarse(self.slide, self.model.config)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -147,6 +162,11 @@ class Analysis:
     def require_density(self) -> Density:
         return self.density or self.model.require_density()
 
+    def shift_of(self, result: RegionResult) -> Shift | None:
+        """At the chosen layer, where the reference has it."""
+        shift = result.shift
+        return shift.at(self.shift_layer) if shift and self.shift_layer in shift.distances_by_layer else shift
+
     def value_map(self, measure: Measure) -> ValueMap | None:
         return self.shift_map if measure is Measure.SHIFT else self.likelihood_map
 
@@ -171,6 +191,7 @@ class Display:
     context_sizes: tuple[int, ...] = (0,)  # indices, from the most context to the least
     curtain: float = 0.5  # the share of the region's width that is left of it
     measure: Measure | None = None  # to show in place of the classes
+    shows_tissue: bool = False  # which patches were kept, in place of the classes
     probability_of: int | None = None  # a class to show the probability of, in place of all classes
     threshold: float = 0.5
     recoloured: bool = False  # show the tissue as a colour method hands it to the model
@@ -234,7 +255,7 @@ class State:
 
     def name_of(self, slide: Slide) -> str:
         """With whatever tells it from the other open slides."""
-        namesakes = [each for each in self.slides if each.path.name == slide.path.name and each is not slide]
+        namesakes = [each for each in self.slides if each.name == slide.name and each is not slide]
         notes = [f"in {slide.path.parent.name or '.'}"] if any(each.path != slide.path for each in namesakes) else []
         notes += (
             [f"{slide.mpp} µm/px"]
@@ -242,7 +263,7 @@ class State:
             else []
         )
         notes += ["sRGB"] if slide.icc else []
-        return f"{slide.path.name} ({', '.join(notes)})" if notes else slide.path.name
+        return f"{slide.name} ({', '.join(notes)})" if notes else slide.name
 
     def listed(self, slide: Slide) -> Slide:
         """Opening a slide again brings back its results, and a typed µm/px."""
@@ -254,6 +275,18 @@ class State:
         if slide not in slides and (slide := self.listed(slide)) not in slides:
             slides[:] = [*(old for old in slides if old.mpp or not _is_same_file(old, slide)), slide]
         return slide
+
+    def amend(self, slide: Slide) -> None:
+        """List and show it in the place of the one that has its pixels and scale."""
+        old = self.enlist(slide)
+        self.slides[self.slides.index(old)] = self.slide = slide
+
+    def unopened_scenes(self) -> list[tuple[Slide, int]]:
+        """Each with an open slide of its file."""
+        opened = {(slide.path, slide.scene) for slide in self.slides}
+        by_file = {slide.path: slide for slide in self.slides}
+        scenes = ((slide, scene) for slide in by_file.values() for scene in range(1, slide.scene_count + 1))
+        return [(slide, scene) for slide, scene in scenes if (slide.path, scene) not in opened]
 
 
 def _is_same_file(first: Slide, second: Slide) -> bool:

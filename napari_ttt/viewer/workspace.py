@@ -35,6 +35,7 @@ class Workspace(QObject):
     changed = Signal()
     progressed = Signal()
     region_recalled = Signal(object)
+    digit_pressed = Signal(int)  # on the canvas
 
     def __init__(self) -> None:
         super().__init__()
@@ -65,7 +66,33 @@ class Workspace(QObject):
             self.state.slide = self.state.enlist(slide) if slide else None
             if slide and self.state.model is None and "model" not in self.jobs.running:
                 self._choose_last_model()
+            if slide and slide.scene_count > 1:
+                self.state.message = (
+                    f"This is scene {slide.scene} of {slide.scene_count}. The Slide list has the others."
+                )
             self._switch_analysis()
+
+    def open_scene(self, sibling: Slide, scene: int) -> None:
+        """Another scene of an open slide's file."""
+        with self.action():
+            self.show_slide(open_slide(sibling.path, scene=scene))
+
+    def amend_slide(self, slide: Slide, grid_options: tuple[int, bool] | None = None) -> None:
+        """Go on with the same pixels, under other corrections of the tissue or with leave to be coarse."""
+        left = self.state.analysis
+        self.state.amend(self.known_as(slide))
+        self._switch_analysis(grid_options, like=left)
+
+    def known_as(self, slide: Slide) -> Slide:
+        """The one that has its results, if it has been shown before."""
+        shown = (analysis.slide for analysis in self.analyses)
+        same = (each for each in shown if each.looks_like(slide) and each.allow_coarse >= slide.allow_coarse)
+        return next((each for each in same if each.tissue_edits == slide.tissue_edits), slide)
+
+    def allow_coarse(self) -> None:
+        with self.action():
+            if slide := self.state.slide:
+                self.amend_slide(slide.allowing_coarse())
 
     def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
         """Show an analysis that was read from files."""
@@ -77,7 +104,8 @@ class Workspace(QObject):
             self.analyses.insert(0, restored)
             state.models[model_source] = restored.model
             state.model_source, state.runtime = model_source, restored.runtime
-            state.slide, state.display = self.state.enlist(restored.slide), Display(topic=state.display.topic)
+            state.amend(restored.slide)
+            state.display = Display(topic=state.display.topic)
             self._switch_analysis(grid_options)
             self._examine()
             state.message = message
@@ -102,8 +130,6 @@ class Workspace(QObject):
 
         def loaded(model: Model, runtime: Runtime) -> None:
             self.jobs.cancel("model")
-            if not self.state.models:
-                self._memory.check_method()
             self.state.models[source], self.state.runtime = model, runtime
             then(model)
 
@@ -236,6 +262,8 @@ class Workspace(QObject):
         self.changed.emit()
 
     def show(self, **display: Any) -> None:
+        if "measure" in display:  # another map has been chosen
+            display.setdefault("shows_tissue", False)
         self.state.display = replace(self.state.display, **display)
         if self.state.display.topic != "shift":
             self.end_simulation()
@@ -270,9 +298,10 @@ class Workspace(QObject):
         self.state.pending = None
         self.fail(message)
 
-    def _switch_analysis(self, grid_options: tuple[int, bool] | None = None) -> None:
+    def _switch_analysis(self, grid_options: tuple[int, bool] | None = None, like: Analysis | None = None) -> None:
+        """A new one takes its reference from `like`."""
         state = self.state
-        self.jobs.cancel("map", "likelihood", "region", "probe", "reference")
+        self.jobs.cancel("tissue", "map", "likelihood", "region", "probe", "reference")
         self.end_simulation()
         if state.analysis:
             state.analysis.adapted.clear()
@@ -286,6 +315,8 @@ class Workspace(QObject):
             self.analyses.remove(analysis)
         else:
             analysis = Analysis.of(slide, model, state.runtime, *grid_options or (_default_stride(slide, model), True))
+            if like:
+                analysis.reference, analysis.density = like.reference, like.density
         self.analyses.insert(0, analysis)
         state.analysis = analysis
         if state.display.measure is Measure.SHIFT and not (analysis.reference and analysis.reference.can_map):
@@ -316,7 +347,10 @@ class Workspace(QObject):
         wanted: list[tuple[str, ClassMap | ValueMap | None]] = [("map", analysis.class_map)]
         if measure:
             wanted.append(("map" if measure is Measure.SHIFT else "likelihood", analysis.value_map(measure)))
-        return [lane for lane, each in wanted if not (each and each.is_complete)]
+        lanes = [lane for lane, each in wanted if not (each and each.is_complete)]
+        if self.state.display.shows_tissue and analysis.tissue_kinds is None:
+            lanes.append("tissue")
+        return lanes
 
     def _is_examining(self) -> bool:
         return "region" in self.jobs.running or "what-if" in self.jobs.running
@@ -326,7 +360,7 @@ class Workspace(QObject):
         analysis.regions.append(result)
         analysis.show(result)
         self.state.pending = None
-        self.state.display = replace(self.state.display, curtain=0.5)
+        self.state.display = replace(self.state.display, curtain=0.5, shows_tissue=False)
 
     def _examine(self, *asked: str) -> None:
         analysis, result = self.state.analysis, self.state.result

@@ -26,6 +26,7 @@ class Gallery(Thumbnails):
         self._workspace, self._state = workspace, workspace.state
         self._attempt: Attempt | None = None
         self.itemSelectionChanged.connect(self._visit)
+        workspace.digit_pressed.connect(self._mark_by_number)
 
     def refresh(self) -> None:
         analysis, result = self._state.analysis, self._state.result
@@ -43,10 +44,9 @@ class Gallery(Thumbnails):
                 self.item(row).setText(_UNMARKED if outcome is None else _OUTCOME_NAMES[outcome])
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
-        analysis, number = self._state.analysis, event.text()
-        if analysis and number.isdecimal():
-            if int(number) <= len(analysis.model.classes):
-                self._mark(int(number) - 1 if int(number) else None)
+        number = event.text()
+        if number.isdecimal():
+            self._mark_by_number(int(number))
         elif event.key() in (Qt.Key.Key_Delete, Qt.Key.Key_Backspace):  # napari would delete a layer
             self._mark(None)
         elif number.isalpha():
@@ -78,6 +78,12 @@ class Gallery(Thumbnails):
     def _visit(self) -> None:
         if self._attempt and (row := self.chosen_row) is not None:
             self._workspace.visit(int(self._attempt.changed[row]))
+
+    def _mark_by_number(self, number: int) -> None:
+        """As in the legend. 0 clears the mark."""
+        analysis = self._state.analysis
+        if analysis and self.isVisible() and number <= len(analysis.model.classes):
+            self._mark(number - 1 if number else None)
 
     def _mark(self, label: int | None) -> None:
         analysis, result = self._state.analysis, self._state.result

@@ -7,7 +7,7 @@ from qtpy.QtGui import QColor
 from napari_ttt.results.colours import Key, class_colours
 from napari_ttt.viewer.docks.table import Table
 from napari_ttt.viewer.scene import Scene
-from napari_ttt.viewer.state import Analysis
+from napari_ttt.viewer.state import Analysis, Display
 
 _ROWS_SHOWN = (4, 9)
 
@@ -28,6 +28,14 @@ class Legend(Table):
         # One height for every map, so that the controls below stay under the mouse.
         rows = int(np.clip(len(analysis.model.classes), *_ROWS_SHOWN))
         self.setFixedHeight((rows + 1) * self.line_px + 2 * self.frameWidth() + 2)
+
+
+def figure_key(analysis: Analysis, scene: Scene, display: Display) -> Key:
+    """The dock has a probability's ramp above the legend, and a figure needs it in the legend's place."""
+    if scene.key or display.probability_of is None:
+        return key_for(analysis, scene)
+    name = analysis.model.classes[display.probability_of]
+    return Key.of_ramp(f"Probability of {name} (faint below {display.threshold:g})", 0, 1)
 
 
 def key_for(analysis: Analysis, scene: Scene) -> Key:

@@ -11,7 +11,7 @@ from napari_ttt.slides.region import Region
 from napari_ttt.viewer import file_actions
 from napari_ttt.viewer.docks.base import as_menu_text
 from napari_ttt.viewer.docks.dialogs import MatchingDialog
-from napari_ttt.viewer.docks.legend import key_for
+from napari_ttt.viewer.docks.legend import figure_key
 from napari_ttt.viewer.plugin import Plugin
 
 _CLICK_SIZES = (4, 8, 12, 16, 32)
@@ -111,5 +111,5 @@ class ExportMenu(QMenu):
     def _figure(self) -> None:
         path, analysis = self._ask("-view.png", "Figure (*.png *.pdf *.svg *.jpg)")[0], self._workspace.state.analysis
         if path and analysis and self._canvas.scene:
-            key = key_for(analysis, self._canvas.scene)
+            key = figure_key(analysis, self._canvas.scene, self._workspace.state.display)
             file_actions.export_figure(self._workspace, Path(path), self._canvas.screenshot(), key)

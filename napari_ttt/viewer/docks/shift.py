@@ -16,6 +16,7 @@ from napari_ttt.viewer.region_result import RegionResult
 
 if TYPE_CHECKING:
     from napari_ttt.inference.collection import TissueSource
+    from napari_ttt.shift.measure import Shift
 
 _REAL = "nothing"
 _STEPS_A_SEVERITY = 10
@@ -25,7 +26,7 @@ class ShiftDock(Dock):
     def build(self) -> None:
         self.headline, self.detail, self.reading = sentence(bold=True), sentence(), sentence()
         self.references = chooser("What the region is compared with", self._choose_reference)
-        self.layers = chooser("The layer at which the DSM is taken", lambda _: self.refresh())
+        self.layers = chooser("The layer at which the DSM is taken", self._choose_layer)
         self.plots = chooser("What to plot", lambda _: self.refresh())
         self.plots.addItems(SHIFT_CHARTS)
         self.rank = QSpinBox(
@@ -63,18 +64,21 @@ class ShiftDock(Dock):
             self.severity.setEnabled(bool(is_simulating))
         for widget in (self.detail, self.plot_row, self.plot, self.reading, self.layers):
             widget.setVisible(bool(result and result.shift))
-        if result and result.shift:
-            self._show(result)
+        if analysis and result and (shift := analysis.shift_of(result)):
+            self._show(result, shift)
         else:
             self._plotted = None
             self.headline.setText(self.placeholder("shift", "to see how far that tissue is from the training data"))
 
-    def _show(self, result: RegionResult) -> None:
-        assert result.shift is not None
-        names, simulation = list(result.shift.distances_by_layer), self.state.simulation
-        layer = self.layers.currentText() if self.layers.currentText() in names else result.shift.layer
+    def _choose_layer(self, index: int) -> None:
+        if analysis := self.state.analysis:
+            analysis.shift_layer = self.layers.itemText(index)
+            self.workspace.changed.emit()
+
+    def _show(self, result: RegionResult, shift: "Shift") -> None:
+        names, simulation = list(shift.distances_by_layer), self.state.simulation
+        layer, plot_name = shift.layer, self.plots.currentText()
         set_choices(self.layers, names, names.index(layer))
-        shift, plot_name = result.shift.at(layer), self.plots.currentText()
         self.rank.setMaximum(len(shift.distances))
         self.rank.setVisible(self.plots.currentIndex() == 0)
         shown = (

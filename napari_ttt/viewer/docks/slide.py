@@ -1,15 +1,22 @@
 """The Slide dock: the slide, the model, the scale, the legend, regions and export."""
 
+from collections.abc import Callable
+from functools import partial
+
 from qtpy.QtWidgets import QDoubleSpinBox, QLabel
 
 from napari_ttt.results.colours import RAMP
-from napari_ttt.viewer.docks.base import Dock, chooser, menu_button, row, sentence, set_choices
+from napari_ttt.viewer.docks.base import Dock, button, chooser, menu_button, row, sentence, set_choices
 from napari_ttt.viewer.docks.legend import Legend
 from napari_ttt.viewer.docks.menus import ExportMenu, RegionMenu
 from napari_ttt.viewer.docks.sources import ModelRow, SlideRow
+from napari_ttt.viewer.docks.tissue_row import TissueRow
 from napari_ttt.viewer.keys import NEXT_REGION_KEY
 from napari_ttt.viewer.shift_actions import show_measure
-from napari_ttt.viewer.state import Measure
+from napari_ttt.viewer.state import Analysis, Display, Measure
+from napari_ttt.viewer.tissue_actions import show_tissue
+
+_CLASSES, _TISSUE, _PROBABILITY = "Classes", "Tissue kept and left out", "Probability of "
 
 
 class SlideDock(Dock):
@@ -17,12 +24,15 @@ class SlideDock(Dock):
         self.slide_row, self.model_row = SlideRow(self.plugin.canvas.viewer, self.workspace), ModelRow(self.workspace)
         self.column.addWidget(self.slide_row)
         self.column.addWidget(self.model_row)
+        tip = "The slide is over twice as coarse as the model's training patches, so the map will be unreliable"
+        self.insist = button("Run it anyway", tip, self.workspace.allow_coarse)
+        self.column.addWidget(self.insist)
         self.regions = chooser(
             f"Earlier regions, with their results. {NEXT_REGION_KEY} goes to the next.", self._choose_region
         )
         tip = "Other ways to select a region than Shift-click, and annotations"
         self.new_region, _ = menu_button("New", tip, RegionMenu(self, self.plugin))
-        tip = "Colour by class, by one class's probability, or by how unusual the tissue is"
+        tip = "Colour by class, by one class's probability, or by how unusual the tissue is; or see what was left out"
         self.map_kind = chooser(tip, self._choose_map)
         self.exporter, _ = menu_button("Export", "Take the results away", ExportMenu(self, self.plugin))
         self.add_row("Region", self.regions, self.new_region, stretch=self.regions)
@@ -38,6 +48,8 @@ class SlideDock(Dock):
         self.area_above.setWordWrap(False)
         self.ramp_row = row("0", ramp, "1", self.threshold, self.area_above, stretch=ramp)
         self.column.addWidget(self.ramp_row)
+        self.tissue_row = TissueRow(self.plugin)
+        self.column.addWidget(self.tissue_row)
         self.legend = Legend()
         self.column.addWidget(self.legend)
         for label in self.findChildren(QLabel):
@@ -48,6 +60,8 @@ class SlideDock(Dock):
         state, analysis = self.state, self.state.analysis
         self.slide_row.refresh()
         self.model_row.refresh()
+        self.tissue_row.refresh()
+        self.insist.setVisible(analysis is not None and analysis.is_too_coarse)
         for widget in (self.regions, self.new_region, self.map_kind, self.exporter):
             widget.setEnabled(analysis is not None)
         scene, shown = self.scene, state.display.probability_of
@@ -60,22 +74,16 @@ class SlideDock(Dock):
         names = [f"{number}: {len(each.before.patches):,} patches" for number, each in enumerate(analysis.regions, 1)]
         current = analysis.regions.index(analysis.selected) + 1 if analysis.selected else 0
         set_choices(self.regions, ["None: Shift-click the slide", *names], current)
-        kinds = [
-            "Classes",
-            *(each.value for each in Measure),
-            *(f"Probability of {name}" for name in analysis.model.classes),
-        ]
-        measure = state.display.measure
-        current = kinds.index(measure.value) if measure else 0 if shown is None else 1 + len(Measure) + shown
-        set_choices(self.map_kind, kinds, current)
+        maps = list(self._maps(analysis))
+        set_choices(self.map_kind, maps, maps.index(_name_of_map(state.display, analysis)))
         if shown is not None:
             if result := analysis.selected:
-                maps = [each.probabilities[:, shown] for each in (result.before, result.after) if each]
+                values = [each.probabilities[:, shown] for each in (result.before, result.after) if each]
             elif class_map := analysis.class_map:
-                maps = [class_map.probabilities[..., shown][class_map.labels >= 0]]
+                values = [class_map.probabilities[..., shown][class_map.labels >= 0]]
             else:
-                maps = []
-            areas = [(values >= state.display.threshold).sum() * analysis.cell_mm2 for values in maps]
+                values = []
+            areas = [(each >= state.display.threshold).sum() * analysis.cell_mm2 for each in values]
             self.area_above.setText(f"{' → '.join(f'{area:.3f}' for area in areas)} mm²")
 
     def _choose_region(self, index: int) -> None:
@@ -83,7 +91,25 @@ class SlideDock(Dock):
             self.workspace.recall(analysis.regions[index - 1] if index else None)
 
     def _choose_map(self, index: int) -> None:
-        if 0 < index <= len(Measure):
-            show_measure(self.workspace, list(Measure)[index - 1])
-        else:
-            self.workspace.show(measure=None, probability_of=index - 1 - len(Measure) if index else None)
+        if analysis := self.state.analysis:
+            self._maps(analysis)[self.map_kind.itemText(index)]()
+
+    def _maps(self, analysis: Analysis) -> dict[str, Callable[[], None]]:
+        """By name, with the action that shows each."""
+        show = partial(self.workspace.show, measure=None)
+        maps = {_CLASSES: partial(show, probability_of=None), _TISSUE: partial(show_tissue, self.workspace)}
+        for measure in Measure:
+            maps[measure.value] = partial(show_measure, self.workspace, measure)
+        for label, name in enumerate(analysis.model.classes):
+            maps[_PROBABILITY + name] = partial(show, probability_of=label)
+        return dict(maps)
+
+
+def _name_of_map(display: Display, analysis: Analysis) -> str:
+    if display.shows_tissue:
+        return _TISSUE
+    if display.measure:
+        return display.measure.value
+    if display.probability_of is None:
+        return _CLASSES
+    return _PROBABILITY + analysis.model.classes[display.probability_of]

@@ -6,10 +6,12 @@ from pathlib import Path
 from typing import Any
 
 import napari
+from napari.layers import Image
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QLineEdit, QSpinBox, QWidget
 
 from napari_ttt.sample_data import SAMPLE_SLIDES
+from napari_ttt.slides.slide import scene_name
 from napari_ttt.viewer.docks.base import as_tooltip, chooser, menu_button, row, set_choices
 from napari_ttt.viewer.docks.dialogs import FactsDialog
 from napari_ttt.viewer.foreign_layers import foreign_layers, slide_of
@@ -40,10 +42,7 @@ class SlideRow(QWidget):
 
     def refresh(self) -> None:
         state, slide = self._state, self._state.slide
-        names = [
-            *map(state.name_of, state.slides),
-            *(f"Use the layer {each.name}" for each in foreign_layers(self._viewer)),
-        ]
+        names = [name for name, _ in self._choices()]
         set_choices(self.slides, names, state.slides.index(slide) if slide else -1)
         self.mpp.setEnabled(slide is not None)
         if not self.mpp.isModified():
@@ -56,12 +55,24 @@ class SlideRow(QWidget):
         self.icc.setChecked(bool(slide and slide.icc))
 
     def _choose(self, index: int) -> None:
-        slides = self._state.slides
-        if index < len(slides):
-            self._workspace.show_slide(slides[index])
-            return
+        _, show = self._choices()[index]
+        show()
+
+    def _choices(self) -> list[tuple[str, Callable[[], None]]]:
+        """The open slides, their files' other scenes, and other plugins' layers."""
+        state, workspace = self._state, self._workspace
+        choices: list[tuple[str, Callable[[], None]]] = []
+        for slide in state.slides:
+            choices.append((state.name_of(slide), partial(workspace.show_slide, slide)))
+        for sibling, scene in state.unopened_scenes():
+            name = scene_name(sibling.path, scene, sibling.scene_count)
+            choices.append((name, partial(workspace.open_scene, sibling, scene)))
+        for layer in foreign_layers(self._viewer):
+            choices.append((f"Use the layer {layer.name}", partial(self._use_layer, layer)))
+        return choices
+
+    def _use_layer(self, layer: Image) -> None:
         with self._workspace.action():
-            layer = foreign_layers(self._viewer)[index - len(slides)]
             slide, layer.visible = slide_of(layer), False  # it is drawn again, at the scale of its maps
             self._workspace.show_slide(slide)
 
