@@ -1,13 +1,19 @@
-"""Writing files and folders so that they appear whole or not at all."""
+"""Writing files and folders so that they appear whole or not at all, and one process at a time."""
 
+import hashlib
 import os
 import re
-import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import secrets
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import filelock
+
 from napari_ttt.errors import Error
+
+_DRAFT = re.compile(r"(\.draft-[0-9a-f]{16})(\.lock)?")
 
 
 def folder_name(slide: Path) -> str:
@@ -20,6 +26,23 @@ def plain_name(name: str) -> str:
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.+$', "_", name) or "_"
 
 
+def printable(name: str) -> str:
+    """A file's name may hold bytes that are not UTF-8, which no table, page or plot can take."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+@contextmanager
+def explaining_unusable_paths() -> Iterator[None]:
+    """Even asking whether a path exists fails where its name is too long, or its folder is closed to the user."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise Error(f"{error.filename} cannot be used ({error.strerror}): check the path, or give another.") from error
+
+
+@explaining_unusable_paths()
 def require_vacant(folder: Path) -> None:
     """Fail now, not after the work, if `new_folder` would."""
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
@@ -28,19 +51,21 @@ def require_vacant(folder: Path) -> None:
 
 
 def require_writable(folder: Path) -> None:
-    with _scratch_in(folder):
+    with draft_in(folder):
         pass
 
 
 @contextmanager
 def new_folder(folder: Path) -> Iterator[Path]:
     """Yield a draft folder that becomes `folder` when the block succeeds."""
-    folder = folder.resolve()
+    with explaining_unusable_paths():
+        folder = folder.resolve()
     require_vacant(folder)
-    with _scratch_in(folder.parent) as scratch:
+    with draft_in(folder.parent) as scratch:
         draft = scratch / "contents"
         draft.mkdir()
         yield draft
+        require_vacant(folder)  # another process may have filled it meanwhile
         if folder.exists():
             folder.rmdir()
         draft.rename(folder)
@@ -52,7 +77,7 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
     One that the block does not write is removed, so that no earlier run's file passes for this one's.
     """
-    with _scratch_in(folder) as draft:
+    with draft_in(folder) as draft:
         yield draft
         for name in names:
             if (draft / name).exists():
@@ -62,10 +87,62 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 
 
 @contextmanager
-def _scratch_in(folder: Path) -> Iterator[Path]:
-    try:
+def draft_in(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder that lasts as long as the block. A lock beside it shows that its writer is alive."""
+    draft = folder / f".draft-{secrets.token_hex(8)}"
+    with _explaining_unwritable(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".draft-") as scratch:
-            yield Path(scratch)
+        clear_dead_drafts(folder)
+        with _locked(folder / f"{draft.name}.lock", blocking=True):
+            try:
+                draft.mkdir()
+                yield draft
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
+
+
+def clear_dead_drafts(folder: Path) -> None:
+    """Remove what killed processes left in the folder."""
+    for path in folder.glob(".draft-*"):
+        if match := _DRAFT.fullmatch(path.name):
+            # A live writer's lock gives filelock.Timeout, which is an OSError, as is another user's.
+            with suppress(OSError), _locked(folder / f"{match[1]}.lock", blocking=False):
+                shutil.rmtree(folder / match[1], ignore_errors=True)
+
+
+@contextmanager
+def claimed(path: Path, when_taken: Callable[[], None] = lambda: None, *, purpose: str = "") -> Iterator[None]:
+    """Keep every other process that claims this path for this purpose waiting until the block ends.
+
+    `when_taken` is called before waiting for another, and may raise instead. A killed process's claim ends with it.
+    """
+    key = hashlib.sha256(os.fsencode(f"{purpose}/{path.name.casefold()}")).hexdigest()[:16]
+    lock_file = path.parent / f".{key}.lock"
+    with ExitStack() as stack:
+        with _explaining_unwritable(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(_locked(lock_file, blocking=False))
+            except filelock.Timeout:
+                when_taken()
+                stack.enter_context(_locked(lock_file, blocking=True))
+        yield
+
+
+@contextmanager
+def _locked(lock_file: Path, *, blocking: bool) -> Iterator[None]:
+    with filelock.FileLock(lock_file, blocking=blocking):
+        try:
+            yield
+        finally:
+            # This is safe only while the lock is held: filelock starts again where it finds its file unlinked.
+            with suppress(OSError):
+                lock_file.unlink()
+
+
+@contextmanager
+def _explaining_unwritable(folder: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise Error(f"Cannot write in {folder} ({error.strerror or error}): choose another folder.") from error

@@ -8,6 +8,7 @@ import sys
 from collections.abc import Sequence
 
 from napari_ttt.errors import Error
+from napari_ttt.files import explaining_unusable_paths
 
 COMMANDS = {
     "predict": "write each slide's class map",
@@ -32,7 +33,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
     logging.getLogger("tifffile").setLevel(logging.CRITICAL)  # a garbled file gets our one sentence
     try:
         # Only the chosen command is imported: the viewer must not wait for torch, nor the others need Qt.
-        return importlib.import_module(f"napari_ttt.cli.{name}{'_' * keyword.iskeyword(name)}").run(arguments)
+        command = importlib.import_module(f"napari_ttt.cli.{name}{'_' * keyword.iskeyword(name)}")
+        with explaining_unusable_paths():
+            return command.run(arguments)
     except Error as error:
         print(f"napari-ttt: {error}", file=sys.stderr)
         return 1

@@ -29,6 +29,7 @@ _LOOPBACK = "127.0.0.1"
 _MAX_WORKERS = 256
 _MAX_ATTEMPTS = 3
 _POLL_S, _FETCH_S = 0.1, 30
+_RESOURCE_OF_NO_WORKER = {"napari-ttt-waiting": 1}
 _one_slide_at_a_time = threading.Lock()
 _claims: list[filelock.BaseFileLock] = []
 
@@ -47,19 +48,30 @@ def spread(
         threads = options.workers and max(1, torch.get_num_threads() // options.workers)
         # The id keeps a worker that outlives this run from using its model for the next.
         task = _Task(uuid.uuid4().hex, napari_ttt.__version__, threads, pickle.dumps(prepare))
-        yield from _one_a_worker(client, task, items)
+        try:
+            yield from _one_a_worker(client, task, items)
+        except Exception as error:
+            if not (isinstance(error, OSError) or _has_lost_scheduler(client)):
+                raise
+            raise Error(
+                "The dask scheduler was lost: once it is back, run the same command, which keeps the finished slides."
+            ) from error
 
 
 def _one_a_worker(client: Any, task: "_Task", items: Sequence[Any]) -> Iterator[tuple[Any, Any]]:
     """dask would queue several on a worker, let none of them move, and blame them all for its death."""
     waiting, busy, had_workers = deque((item, 1) for item in items), dict[str, Any](), True
+    stand_ins: list[Any] = []
     while waiting or busy:
+        if _has_lost_scheduler(client):
+            raise ConnectionError("The client has no scheduler.")
         if not (alive := client.nthreads()) and had_workers:
             print("Waiting for a worker.", file=sys.stderr)
         had_workers = bool(alive)
         for worker in (worker for worker in alive if worker not in busy and waiting):
             item, attempt = waiting.popleft()
-            busy[worker] = item, attempt, client.submit(task, item, key=f"napari-ttt-{uuid.uuid4()}", workers=worker)
+            busy[worker] = item, attempt, client.submit(task, item, key=_new_key(), workers=worker)
+        _show_demand(client, stand_ins, min(len(waiting), _MAX_WORKERS))
         time.sleep(_POLL_S)
         for worker, (item, attempt, future) in list(busy.items()):
             if worker in alive and not future.done():
@@ -74,8 +86,27 @@ def _one_a_worker(client: Any, task: "_Task", items: Sequence[Any]) -> Iterator[
                     continue
                 result = Error("Its worker died each time: check the slide, and the workers' memory.")
             except Exception as error:
+                if _has_lost_scheduler(client):
+                    raise
                 result = Error(f"Its worker failed: {error}")
             yield item, result
+
+
+def _show_demand(client: Any, stand_ins: list[Any], count: int) -> None:
+    """Keep a task that never runs for each waiting item, since an adaptive cluster grows only for tasks it can see."""
+    while len(stand_ins) > count:
+        stand_ins.pop().release()
+    while len(stand_ins) < count:
+        stand_ins.append(client.submit(int, key=_new_key(), resources=_RESOURCE_OF_NO_WORKER))
+
+
+def _new_key() -> str:
+    """dask expects tasks of one prefix to take as long as each other, so a stand-in weighs as much as a slide."""
+    return f"napari-ttt-{uuid.uuid4().hex}"
+
+
+def _has_lost_scheduler(client: Any) -> bool:
+    return client.status != "running"
 
 
 @contextmanager

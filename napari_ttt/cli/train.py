@@ -2,6 +2,7 @@
 
 import itertools
 import shlex
+import sys
 from argparse import Namespace
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,16 +12,17 @@ import numpy as np
 
 from napari_ttt.cli.options import add_settings, command_parser, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.cli.recipe import public_command
 from napari_ttt.cli.training_data import add_data_options, read_data
-from napari_ttt.cli.unfinished import unfinished
+from napari_ttt.cli.unfinished import training_into, unfinished
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.files import plain_name, require_vacant
-from napari_ttt.inference.labelled import LabelledPatches
+from napari_ttt.inference.labelled import LabelledPatches, slide_key
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.results.tables import Record
 from napari_ttt.results.training import (
     CURVES_FILE,
-    claim_for_study,
+    begin_study,
     read_trained,
     save_trained,
     write_curves,
@@ -28,7 +30,8 @@ from napari_ttt.results.training import (
     write_sweep,
 )
 from napari_ttt.training.card import write_card
-from napari_ttt.training.run import checked_split, data_digest, train
+from napari_ttt.training.digest import data_digest
+from napari_ttt.training.run import checked_split, train
 from napari_ttt.training.settings import PRESETS, SEGMENTING, TrainingSettings
 
 _RECORDS = {"train": TrainingSettings}
@@ -55,17 +58,14 @@ def run(arguments: list[str]) -> int:
     options = parser.parse_args(arguments)
     given = {**PRESETS.get(options.preset, {}), **given_settings(options, _RECORDS)}
     settings = _settings({**SEGMENTING, **given} if given.get("segment") else given)
-    runs = _Runs(
-        choose_runtime(options.device, options.precision),
-        shlex.join(["napari-ttt", "train", *arguments]),
-        options.credit,
-    )
+    runs = _Runs(choose_runtime(options.device, options.precision), public_command(parser, options), options.credit)
     is_study = options.sweep or options.leave_one_domain_out
     if not is_study:
         require_vacant(options.out)
     settings, data, tests = read_data(options, settings)
     if is_study:
-        table = (_sweep if options.sweep else _leave_one_domain_out)(options, settings, runs, data, tests)
+        with training_into(options.out):
+            table = (_sweep if options.sweep else _leave_one_domain_out)(options, settings, runs, data, tests)
         print(
             "\n".join(
                 "  ".join(f"{cell:{len(title)}}" for cell, title in zip(row, table[0], strict=True)) for row in table
@@ -123,8 +123,9 @@ def _sweep(
         raise Error("A sweep weighs a self-supervised task: give a --task.")
     checked_split(data, settings.model_copy(update={"keep": "best"}))  # the table is of best validation losses
     each = {weight: _settings({**settings.model_dump(), "task_weight": weight}) for weight in options.sweep}
-    claim_for_study(options.out)
-    records = {weight: runs.record_of(options.out / f"lambda-{weight:g}", each[weight], data, tests) for weight in each}
+    folders = {weight: options.out / f"lambda-{weight:g}" for weight in each}
+    begin_study(options.out, list(folders.values()))
+    records = {weight: runs.record_of(folders[weight], each[weight], data, tests) for weight in each}
     return write_sweep(options.out, {weight: record["history"] for weight, record in records.items()})
 
 
@@ -143,11 +144,26 @@ def _leave_one_domain_out(
             checked_split(data.subset(data.domains != domain), each)
         except Error as error:
             raise Error(f"Without the domain {domain}: {error}") from error
-    claim_for_study(options.out)
+    names = {domain: _public_name(domain, number, data) for number, domain in enumerate(domains, 1)}
+    folders = {
+        (domain, seed): options.out / f"{number}-without-{plain_name(names[domain])}" / f"seed-{seed}"
+        for number, domain in enumerate(domains, 1)
+        for seed in seeded
+    }
+    begin_study(options.out, list(folders.values()))
     scores = {}
-    for number, domain in enumerate(domains, 1):
-        rest, held_out = data.subset(data.domains != domain), {**tests, _HELD_OUT: data.subset(data.domains == domain)}
-        stem = options.out / f"{number}-without-{plain_name(domain)}"
-        records = (runs.record_of(stem / f"seed-{seed}", each, rest, held_out) for seed, each in seeded.items())
-        scores[domain] = [record["scores"][_HELD_OUT] for record in records]
+    for domain in domains:
+        rest = data.subset(data.domains != domain)
+        held_out = {**tests, _HELD_OUT: data.subset(data.domains == domain)}
+        records = (runs.record_of(folders[domain, seed], each, rest, held_out) for seed, each in seeded.items())
+        scores[names[domain]] = [record["scores"][_HELD_OUT] for record in records]
     return write_domains(options.out, scores)
+
+
+def _public_name(domain: str, number: int, data: LabelledPatches) -> str:
+    """To leave one slide out, users give each slide's name as its domain."""
+    if not np.all(data.slides[data.domains == domain] == slide_key(domain)):
+        return domain
+    name = f"slide-{number}"
+    print(f"The domain {domain} is a slide, so the study's files call it {name}.", file=sys.stderr)
+    return name

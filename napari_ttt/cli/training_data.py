@@ -47,14 +47,15 @@ def read_data(
     for split in set(np.unique(data.splits).tolist()) - {"", "train", "validation", "test"}:
         raise Error(f"The list has the split {split!r}: write train, validation or test, or rename the column.")
     if options.test:
-        tests[options.test.as_posix()] = _read_test(options, settings, data)
+        tests["test set"] = _read_test(options, settings, data)
     if isinstance(data.patches, FilePatches) and data.patches.original_px:
         scale = data.patches.original_px / data.side_px
         centre = settings.centre and max(1, round(settings.centre / scale))
         settings = settings.model_copy(update={"mpp": settings.mpp * scale, "centre": centre})
     if options.test_slides:
         is_test = data.on_slides(options.test_slides)
-        tests[f"slides {', '.join(options.test_slides)}"], data = data.subset(is_test), data.subset(~is_test)
+        tests["test slides"] = data.subset(is_test)
+        data = data.subset(~is_test)
     if (is_test := data.splits == "test").any():
         tests["test"], data = data.subset(is_test), data.subset(~is_test)
     if len(data) == 0:

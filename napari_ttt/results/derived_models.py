@@ -1,10 +1,13 @@
 """Saving a model made from another, with a card that says what it is."""
 
 import os
+import re
+from dataclasses import replace
 from pathlib import Path
 
+from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.models import storage
-from napari_ttt.models.model import Model
+from napari_ttt.models.model import Model, Report
 from napari_ttt.training.card import as_markdown_text
 
 
@@ -12,6 +15,7 @@ def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path
     """The card names no slide, since a slide's name can identify a patient."""
     report = adapted.report
     assert report is not None
+    report = _without_file_names(report)
     settings = ", ".join(f"{name} = {value}" for name, value in {**report.settings, "seed": report.seed}.items())
     name = as_markdown_text(original.name)
     lines = [
@@ -25,6 +29,18 @@ def save_adapted(adapted: Model, original: Model, slide_count: int, folder: Path
         f"- **Outcome:** {as_markdown_text(report.summary)}",
     ]
     storage.save_model(adapted, folder, "\n".join(lines) + "\n")
+
+
+def _without_file_names(report: Report) -> Report:
+    """A report gives a file as "NAME (SHA-256 …)". The user chose that name, perhaps after a slide."""
+    settings = dict(report.settings)
+    summary = report.summary
+    for setting, field in METHODS[report.method].model_fields.items():
+        if field.annotation is Path:
+            name, _, checksum = settings[setting].rpartition(" (")
+            settings[setting] = checksum.removesuffix(")")
+            summary = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", f"the {setting}", summary)
+    return replace(report, settings=settings, summary=summary)
 
 
 def save_profiled(model: Model, classes: str, folder: Path) -> None:

@@ -11,6 +11,8 @@ from napari_ttt.errors import Error
 from napari_ttt.files import new_folder, replacing
 from napari_ttt.models.storage import save_model
 from napari_ttt.results.tables import FORMAT_VERSION, Record, as_cell_text, number_cell, write_record, write_table
+from napari_ttt.training.card import public_source
+from napari_ttt.training.digest import DataDigest
 from napari_ttt.training.loop import Check, best_check
 from napari_ttt.training.run import Trained
 from napari_ttt.training.settings import TrainingSettings
@@ -31,8 +33,9 @@ def save_trained(trained: Trained, settings: TrainingSettings, card: str, folder
         }
         record = {
             "format_version": FORMAT_VERSION,
-            "settings": settings.model_dump(),
-            "data_sha256": trained.data_digest,
+            "settings": _public_settings(settings),
+            "data_sha256": trained.data_digest.outline,
+            "content_sha256": trained.data_digest.content,
             "scores": scores,
             "history": history,
         }
@@ -42,13 +45,22 @@ def save_trained(trained: Trained, settings: TrainingSettings, card: str, folder
     save_model(trained.model, folder, card, add)
 
 
-def read_trained(folder: Path, settings: TrainingSettings, data_digest: str) -> Record | None:
+def _public_settings(settings: TrainingSettings) -> Record:
+    networks = {
+        "encoder": public_source(settings.encoder),
+        "oracle": settings.oracle and public_source(settings.oracle),
+    }
+    return settings.model_dump() | networks
+
+
+def read_trained(folder: Path, settings: TrainingSettings, digest: DataDigest) -> Record | None:
     """The record of a finished run of a study, so that it is not run again."""
     if not folder.exists():
         return None
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-        if (record["settings"], record["data_sha256"]) == (settings.model_dump(), data_digest):
+        has_same_data = digest.matches(record["data_sha256"], record.get("content_sha256"))
+        if has_same_data and record["settings"] == _public_settings(settings):
             checks = (
                 [np.nan if each[name] is None else each[name] for name in Check._fields] for each in record["history"]
             )
@@ -58,11 +70,17 @@ def read_trained(folder: Path, settings: TrainingSettings, data_digest: str) -> 
     raise Error(f"{folder} is not a run with these data and settings, and is never overwritten: choose another --out.")
 
 
-def claim_for_study(folder: Path) -> None:
-    """Marks a vacant folder as a study's. Only then may its tables be made again."""
+def begin_study(folder: Path, runs: Sequence[Path]) -> None:
+    """Marks a vacant folder as a study's. Its tables may be made again only with every run that they have had."""
     if not (folder / _STUDY).is_file():
         with new_folder(folder) as draft:
             write_record(draft / _STUDY, {"format_version": FORMAT_VERSION})
+    finished = [*folder.glob(f"lambda-*/{_RECORD}"), *folder.glob(f"*-without-*/seed-*/{_RECORD}")]
+    if left_out := sorted({path.parent for path in finished} - set(runs)):
+        raise Error(
+            f"{left_out[0]} is a run of this study, and the new table would lose it: "
+            "give every earlier weight or seed too, or choose another --out."
+        )
 
 
 def write_curves(folder: Path, histories: Mapping[str, Sequence[Check]]) -> None:

@@ -1,13 +1,16 @@
 """The model card that is saved beside the weights."""
 
+import os
 import re
 from dataclasses import dataclass
 
 import numpy as np
 
+from napari_ttt.files import printable
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.training.overlap import f1_scores
+from napari_ttt.zoo import HUB_PREFIX
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,7 @@ def write_card(
         "",
         "## Command",
         "",
-        *(f"    {line}" for line in command.splitlines()),
+        *(f"    {line}" for line in printable(command).splitlines()),
     ]
     if scores:
         rows = [
@@ -86,6 +89,12 @@ def write_card(
     return "\n".join(lines) + "\n"
 
 
+def public_source(source: str) -> str:
+    """A network's name in timm or on the hub as it is, and a placeholder for one on the user's disk."""
+    is_published = source.startswith(HUB_PREFIX) or re.fullmatch(r"[\w.-]+", source)
+    return source if is_published and not os.path.exists(source) else "PATH"  # noqa: PTH110  (never raises)
+
+
 def as_markdown_text(text: str) -> str:
     """Users' names stay text in Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(text.split()))
+    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(printable(text).split()))

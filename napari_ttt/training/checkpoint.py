@@ -12,6 +12,7 @@ from torch import Tensor
 from napari_ttt.errors import Error
 from napari_ttt.files import replacing
 from napari_ttt.models.config import FORMAT_VERSION
+from napari_ttt.training.digest import DataDigest
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 Groups = dict[str, dict[str, Tensor]]
@@ -20,7 +21,9 @@ Groups = dict[str, dict[str, Tensor]]
 @dataclass(frozen=True)
 class Checkpoint:
     folder: Path
-    recipe: dict[str, Any]  # the settings and a digest of the data, which a resumed run must share
+    # A resumed run must share these.
+    settings: dict[str, Any]
+    data: DataDigest
 
     def save(self, groups: Groups, facts: dict[str, Any]) -> None:
         tensors = {
@@ -28,7 +31,8 @@ class Checkpoint:
             for group in groups
             for name, each in groups[group].items()
         }
-        record = json.dumps({"format_version": FORMAT_VERSION, "recipe": self.recipe, **facts})
+        recipe = {**self.settings, "data": self.data.outline, "content": self.data.content}
+        record = json.dumps({"format_version": FORMAT_VERSION, "recipe": recipe, **facts})
         with replacing(self.folder, [CHECKPOINT_FILE]) as draft:
             (draft / CHECKPOINT_FILE).write_bytes(safetensors.torch.save(tensors, {"record": record}))
 
@@ -42,13 +46,20 @@ class Checkpoint:
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-            differing = [name for name, value in self.recipe.items() if facts["recipe"].get(name) != value]
+            recipe = facts["recipe"]
+            differing = [name for name, value in self.settings.items() if recipe.get(name) != value]
+            has_same_data = self.data.matches(recipe["data"], recipe.get("content"))
         except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
             raise Error(f"{path} is damaged: delete {self.folder} to start again.") from error
         if differing:
             raise Error(
                 f"{self.folder} is of an unfinished run with another {', '.join(differing)}: "
                 "run that command again to finish it, or delete the folder."
+            )
+        if not has_same_data:
+            raise Error(
+                f"{self.folder} is of an unfinished run on other data, since a patch, slide or label differs: "
+                "restore the data to finish it, or delete the folder."
             )
         return groups, facts
 

@@ -23,6 +23,7 @@ from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.tasks.augment import flip, random_crops
 from napari_ttt.training.batches import StratifiedBatches
 from napari_ttt.training.checkpoint import Checkpoint, moments_of, restore_moments
+from napari_ttt.training.digest import DataDigest, content_digest
 
 CROP_PX = 64
 _MIN_PATCHES = 8
@@ -103,8 +104,8 @@ def train_cyclegan(
         torch.default_generator.manual_seed(settings.seed)
         gan = CycleGan().to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser, done = torch.optim.Adam(gan.parameters(), settings.learning_rate, (0.5, 0.999), fused=True), 0
-    recipe = {**settings.model_dump(), "data": hashlib.sha256(np.stack(colours).tobytes()).hexdigest()}
-    checkpoint = Checkpoint(checkpoints, recipe) if checkpoints else None
+    digest = DataDigest(hashlib.sha256(np.stack(colours).tobytes()).hexdigest(), content_digest([source, target]))
+    checkpoint = Checkpoint(checkpoints, settings.model_dump(), digest) if checkpoints else None
     if checkpoint and (saved := checkpoint.load()):
         gan.load_state_dict(saved[0]["weights"])
         restore_moments(optimiser, saved[0]["moments"])

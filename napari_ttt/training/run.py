@@ -1,13 +1,11 @@
 """From labelled patches to a finished, scored model."""
 
-import hashlib
 import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.engine import engine_for
@@ -19,6 +17,7 @@ from napari_ttt.progress import Progress, silent
 from napari_ttt.training.card import Score
 from napari_ttt.training.checkpoint import Checkpoint
 from napari_ttt.training.density import fit_density
+from napari_ttt.training.digest import DataDigest, data_digest
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Check, Trainer
 from napari_ttt.training.overlap import confusions
@@ -36,7 +35,7 @@ class Trained:
     history: list[Check]
     kept: str  # which weights it has, and how to read their scores
     scores: list[Score]
-    data_digest: str
+    data_digest: DataDigest
 
 
 @explaining_out_of_memory()
@@ -52,11 +51,12 @@ def train(
     on_check: Callable[[list[Check]], None] = lambda _: None,
 ) -> Trained:
     """It goes on from any checkpoint of the same run in `checkpoints`. `tests` are scored, and choose nothing."""
-    recipe = {**settings.model_dump(), "data": data_digest(data, tests or {})}
+    digest = data_digest(data, tests or {})
+    checkpoint = Checkpoint(checkpoints, settings.model_dump(), digest) if checkpoints else None
     data, validation = checked_split(data, settings)
     model = untrained_model(name, data.classes, data.side_px, settings)
     trainer = Trainer(model, data, validation, settings, runtime)
-    kept = trainer.run(progress, Checkpoint(checkpoints, recipe) if checkpoints else None, on_check)
+    kept = trainer.run(progress, checkpoint, on_check)
     if validation and (set(validation.slides) & set(data.slides)) - {""}:
         kept += " The validation patches come from slides that were trained on, so expect less on other slides."
     density = None
@@ -66,7 +66,7 @@ def train(
     held_out = {f"{title} (test)" if title == VALIDATION else title: each for title, each in (tests or {}).items()}
     held_out |= {VALIDATION: validation} if validation else {}
     scores = [score(title, model, patches, runtime, progress) for title, patches in held_out.items()]
-    return Trained(model, len(data), trainer.history, kept, scores, recipe["data"])
+    return Trained(model, len(data), trainer.history, kept, scores, digest)
 
 
 @explaining_out_of_memory()
@@ -106,14 +106,3 @@ def _require_classes(data: LabelledPatches) -> None:
                 f"The class {label!r} has {count} patches to train on and needs {MIN_KIND_PATCHES}: "
                 "correct its spelling, add patches, hold out fewer, or drop it with --class-map NAME=."
             )
-
-
-def data_digest(data: LabelledPatches, tests: Mapping[str, LabelledPatches]) -> str:
-    """Of the labels, the groups and a few patches, so that the data may move between a run's two halves."""
-    digest = hashlib.sha256()
-    for each in (data, *tests.values()):
-        _, pixels = each.patches.read_intact(each.patches.sample_indices(8, seed=0), torch.device("cpu"))
-        columns = (each.classes, each.labels, each.slides, each.regions, each.domains, each.splits, pixels)
-        for column in (column for column in columns if column is not None):
-            digest.update(np.asarray(column).tobytes())
-    return digest.hexdigest()

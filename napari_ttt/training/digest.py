@@ -1,0 +1,81 @@
+"""Telling whether a run goes on with the data that it began with. The data may move, so no path counts."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from napari_ttt.errors import Error
+from napari_ttt.inference.labelled import LabelledPatches
+from napari_ttt.inference.patches import FilePatches, JoinedPatches, Patches
+from napari_ttt.inference.recoloured import Recoloured
+from napari_ttt.inference.slide_patches import SlidePatches
+from napari_ttt.slides.readers.array import ArrayReader
+
+_CPU = torch.device("cpu")
+_SAMPLED_PATCHES = 8
+_CHUNK_PATCHES = 64
+
+
+class DataDigest(NamedTuple):
+    outline: str  # of the labels, the groups and a few patches
+    content: str  # of every patch and mask
+
+    def matches(self, outline: str, content: str | None) -> bool:
+        """Format 1 allows a run that records the outline alone."""
+        return outline == self.outline and content in (None, self.content)
+
+
+def data_digest(data: LabelledPatches, tests: Mapping[str, LabelledPatches]) -> DataDigest:
+    outline = hashlib.sha256()
+    sources: list[Patches] = []
+    for each in (data, *tests.values()):
+        _, pixels = each.patches.read_intact(each.patches.sample_indices(_SAMPLED_PATCHES, seed=0), _CPU)
+        for column in (each.classes, each.labels, each.slides, each.regions, each.domains, each.splits, pixels):
+            if column is not None:
+                outline.update(np.asarray(column).tobytes())
+        sources.append(each.patches)
+        if each.masks is not None:
+            sources.append(each.masks)
+    return DataDigest(outline.hexdigest(), content_digest(sources))
+
+
+def content_digest(sources: Iterable[Patches]) -> str:
+    """Each image file is read once and is not decoded. A slide stands for its patches by its fingerprint."""
+    digest = hashlib.sha256()
+    for source in sources:
+        for piece in _content_of(source):
+            digest.update(piece)
+    return digest.hexdigest()
+
+
+def _content_of(patches: Patches) -> Iterator[bytes]:
+    if isinstance(patches, FilePatches):
+        yield from (_file_digest(Path(path)) for path in patches.paths)
+    elif isinstance(patches, SlidePatches):
+        slide = patches.slide
+        is_picture = isinstance(slide.reader, ArrayReader) and slide.path.is_file()
+        yield _file_digest(slide.path) if is_picture else slide.fingerprint.encode()
+        yield patches.boxes.tobytes()
+    elif isinstance(patches, JoinedPatches):
+        yield patches.owners.tobytes()
+        yield patches.rows.tobytes()
+        for part in patches.parts:
+            yield from _content_of(part)
+    elif isinstance(patches, Recoloured):
+        yield from _content_of(patches.original)
+        yield from (weights.cpu().numpy().tobytes() for weights in patches.colour.state_dict().values())
+    else:
+        for indices in patches.chunks(_CHUNK_PATCHES):
+            yield patches.read(indices, _CPU).numpy().tobytes()
+
+
+def _file_digest(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").digest()
+    except OSError as error:
+        raise Error(f"{path} cannot be read ({error.strerror}): replace or remove it.") from error
