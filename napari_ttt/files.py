@@ -26,11 +26,6 @@ def plain_name(name: str) -> str:
     return re.sub(r'[<>:"/\\|?*\x00-\x1f]|^\.+$', "_", name) or "_"
 
 
-def printable(name: str) -> str:
-    """A file's name may hold bytes that are not UTF-8, which no table, page or plot can take."""
-    return name.encode(errors="backslashreplace").decode()
-
-
 @contextmanager
 def explaining_unusable_paths() -> Iterator[None]:
     """Even asking whether a path exists fails where its name is too long, or its folder is closed to the user."""

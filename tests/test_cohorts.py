@@ -1,4 +1,3 @@
-import csv
 import functools
 import json
 import shutil
@@ -9,18 +8,17 @@ from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import dask
 import distributed
 import numpy as np
 import psutil
 import pytest
+from cohort_support import run, summary_rows
 from support import damage_tile, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.cli import main
 from napari_ttt.cli.cluster import claim_one, connected, spread
 from napari_ttt.slides.cohort import list_slides
-
-OPTIONS = ["--model", "lymph-node", "--stride", "64"]
 
 
 @pytest.fixture
@@ -33,12 +31,7 @@ def cohort(tmp_path, nest, monkeypatch):
 
 
 def summary(out="out", command="predict"):
-    with Path(out, f"{command}-summary.csv").open(encoding="utf-8") as file:
-        return {row["folder"]: row for row in csv.DictReader(file)}
-
-
-def run(*arguments, command="predict", out="out"):
-    return main([command, *map(str, arguments), *OPTIONS, "--out", out])
+    return {row["folder"]: row for row in summary_rows(out, command)}
 
 
 def tables(out):
@@ -56,6 +49,7 @@ def test_a_folder_ends_in_one_table_with_its_bad_slide(cohort, lymph_node):
         "a": "done",
         "broken": "failed",
         "c": "done",
+        "": "skipped",
     }
     assert "not a slide" in rows["broken"]["error"]
     expected = ttt.predict(ttt.open_slide(cohort / "a.tiff"), lymph_node, stride=64)
@@ -137,12 +131,12 @@ def test_a_rerun_skips_only_what_is_whole(cohort, capsys, command, table, record
         ("shift", ["--reference", "slides/deeper/c.tiff"], "reference"),
     ],
 )
-def test_other_settings_are_neither_skipped_nor_overwritten(cohort, command, change, cause):
+def test_other_settings_are_neither_skipped_nor_overwritten(cohort, capsys, command, change, cause):
     assert run(cohort / "a.tiff", command=command) == 0
-    first = tables("out/a")
+    first = tables("out")
     assert run(cohort / "a.tiff", *change, command=command) == 1
-    assert f"another {cause}:" in summary(command=command)["a"]["error"]
-    assert tables("out/a") == first
+    assert f"another {cause}:" in capsys.readouterr().err
+    assert tables("out") == first
     assert run(cohort / "a.tiff", *change, "--overwrite", command=command) == 0
     assert run(cohort / "a.tiff", *change, command=command) == 0
 
@@ -200,6 +194,35 @@ def test_a_slide_that_kills_its_workers_fails_alone():
     prepare = functools.partial(eval, "lambda number: __import__('os')._exit(1) if number == 7 else 2 * number", {})
     found = dict(spread(prepare, [6, 7, 8], Namespace(workers=1, scheduler=None)))
     assert (found[6], found[8]) == (12, 16) and "died each time" in str(found[7])
+
+
+def test_an_adaptive_cluster_with_no_workers_gets_work():
+    prepare = functools.partial(eval, "lambda number: 2 * number", {})
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
+        found = dict(spread(prepare, [1, 2, 3], Namespace(workers=None, scheduler=cluster.scheduler_address)))
+    assert found == {1: 2, 2: 4, 3: 6}
+
+
+def test_a_lost_scheduler_is_one_error_and_finished_slides_stay(cohort, monkeypatch, capsys):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with (
+        dask.config.set({"distributed.comm.timeouts.connect": "2s"}),
+        distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster,
+    ):
+
+        def closing_after_one(*arguments):
+            results = spread(*arguments)
+            yield next(results)
+            cluster.close()
+            yield from results
+
+        monkeypatch.setattr("napari_ttt.cli.cohort.spread", closing_after_one)
+        assert run(cohort, "--scheduler", cluster.scheduler_address) == 1
+    (line,) = (line for line in capsys.readouterr().err.splitlines() if line.startswith("napari-ttt"))
+    assert "scheduler was lost" in line
+    assert {name: row["status"] for name, row in summary().items()} == {"'=b": "done"}
 
 
 def test_linked_folders_are_followed_once(cohort, tmp_path):

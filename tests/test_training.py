@@ -8,18 +8,22 @@ import pytest
 import timm
 import torch
 from PIL import Image
-from support import feature, plain_activations, plain_probabilities, same_weights
+from support import feature, plain_activations, plain_probabilities, same_weights, write_patches
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.inference.labelled import read_labelled, read_unlabelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
+from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.training.annotated import Cut, cut_annotated
 from napari_ttt.training.batches import StratifiedBatches
+from napari_ttt.training.checkpoint import Checkpoint
+from napari_ttt.training.digest import data_digest
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer
+from napari_ttt.training.masked import read_masked
 from napari_ttt.training.run import score
 from napari_ttt.training.settings import TrainingSettings
 from napari_ttt.training.split import choose_validation, split_off_validation
@@ -59,7 +63,7 @@ def test_training_learns_and_the_card_reports_the_saved_model(listing, trained):
     accuracy = np.mean(plain_probabilities(model, pixels).argmax(1) == test.labels)
     assert accuracy > 0.9
     card = (trained / "README.md").read_text(encoding="utf-8")
-    for text in (f"| Accuracy | {accuracy:.1%} |", "96 patches", "--test-slides 03", r"\<Lab\>"):
+    for text in (f"| Accuracy | {accuracy:.1%} |", "96 patches", "--test-slides SLIDE", r"\<Lab\>"):
         assert text in card
 
 
@@ -190,6 +194,89 @@ def test_a_killed_run_ends_where_an_unbroken_one_does(listing, tmp_path, monkeyp
     assert train(listing, tmp_path / "broken", *options) == 0
     assert ttt.load_model(tmp_path / "broken").fingerprint == ttt.load_model(tmp_path / "whole").fingerprint
     assert sorted(path.name for path in tmp_path.iterdir()) == ["broken", "whole"]
+
+
+def interrupted(*_):
+    raise KeyboardInterrupt
+
+
+def swap(first, second):
+    contents = first.read_bytes(), second.read_bytes()
+    first.write_bytes(contents[1])
+    second.write_bytes(contents[0])
+
+
+def test_any_changed_patch_or_mask_changes_the_digest(listing, masked, tmp_path):
+    moved = shutil.copytree(listing.parent, tmp_path / "moved")
+    data = read_labelled(moved / "list.csv")
+    digests = [data_digest(data, {})]
+    assert digests[0] == data_digest(read_labelled(listing), {})
+    for first, second in itertools.pairwise(sorted(moved.glob("*.png"))):
+        swap(first, second)
+        digests.append(data_digest(data, {}))
+    assert len(set(digests)) == 128
+
+    folder = shutil.copytree(masked, tmp_path / "masked")
+    for changed in (None, "a_dark.png", "b.png"):
+        if changed:
+            with Image.open(folder / changed) as image:
+                pixels = np.array(image)
+            pixels[101, 101] = ~pixels[101, 101]
+            Image.fromarray(pixels).save(folder / changed)
+        data = read_masked(pair_with_masks([folder], None), 0.5, Cut(96, 96, 0.5), None, {0: "pale", 1: "dark"})
+        digests.append(data_digest(data, {}))
+    assert len({each.content for each in digests[-3:]}) == 3
+
+
+@pytest.mark.parametrize("command", ["train", "cyclegan"])
+def test_a_run_resumes_on_moved_data_and_not_on_changed_data(tmp_path, monkeypatch, capsys, command):
+    random = torch.Generator().manual_seed(0)
+    for name in "ab":
+        write_patches(tmp_path / "data" / name, torch.randint(255, (300, 3, 64, 64), generator=random).byte())
+
+    def run(data):
+        given = [data, *QUICK, "--validate-every", "1", "--validation-steps", "1", "--task", "none"]
+        if command == "cyclegan":
+            given = ["--source", data / "a", "--target", data / "b", "--mpp", "1", "--batch-size", "1"]
+        return main([command, *map(str, given), "--steps", "2", "--out", str(tmp_path / "out")])
+
+    save = Checkpoint.save
+    with monkeypatch.context() as patch:
+        patch.setattr(Checkpoint, "save", lambda *given: interrupted(save(*given)))
+        assert run(tmp_path / "data") == 130
+    moved = (tmp_path / "data").rename(tmp_path / "moved")
+    sampled = read_unlabelled(moved / "a").patches.sample_indices(256, seed=0)
+    unsampled = [moved / f"a/{number:03}.png" for number in sorted(set(range(300)) - set(sampled))[:2]]
+    swap(*unsampled)
+    assert run(moved) == 1
+    assert "unfinished run on other data" in capsys.readouterr().err
+    swap(*unsampled)
+    assert run(moved) == 0
+
+
+def test_a_second_run_into_one_folder_is_refused(listing, tmp_path, monkeypatch, capsys):
+    statuses = []
+    monkeypatch.setattr(
+        "napari_ttt.cli.train.write_curves", lambda *_: statuses.append(train(listing, tmp_path / "m", "--steps", "1"))
+    )
+    assert train(listing, tmp_path / "m", "--steps", "1") == 0
+    assert set(statuses) == {1}
+    assert "Another run is training into" in capsys.readouterr().err
+    assert [path.name for path in tmp_path.iterdir()] == ["m"]
+
+
+def test_a_study_keeps_every_row_and_knows_its_format_1_runs(listing, tmp_path, capsys):
+    options = ["--steps", "1", "--validation-steps", "1", "--sweep"]
+    assert train(listing, tmp_path, *options, "0") == 0
+    table = (tmp_path / "sweep.csv").read_text()
+    assert train(listing, tmp_path, *options, "0.5") == 1
+    assert "the new table would lose it" in capsys.readouterr().err
+    assert (tmp_path / "sweep.csv").read_text() == table
+    record = json.loads((tmp_path / "lambda-0/training.json").read_text())
+    del record["content_sha256"]
+    (tmp_path / "lambda-0/training.json").write_text(json.dumps(record))
+    assert train(listing, tmp_path, *options, "0", "0.5") == 0
+    assert (tmp_path / "sweep.csv").read_text().startswith(table)
 
 
 def test_a_sweep_tabulates_each_weights_best_step(listing, tmp_path):

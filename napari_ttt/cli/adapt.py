@@ -4,13 +4,19 @@ from pathlib import Path
 
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.cli.options import add_settings, add_slide_options, command_parser, given_model, given_settings
+from napari_ttt.cli.options import (
+    add_settings,
+    add_slide_options,
+    command_parser,
+    given_model,
+    given_opening,
+    given_settings,
+)
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.results.derived_models import save_adapted
 from napari_ttt.slides.cohort import list_slides
-from napari_ttt.slides.opening import open_slide
 
 
 def run(arguments: list[str]) -> int:
@@ -24,8 +30,9 @@ def run(arguments: list[str]) -> int:
     settings = given_settings(options, METHODS)
     configure(options.method, settings)
     model, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
-    listed = {each.path.resolve(): each.mpp_or(options.mpp) for each in list_slides(options.slides)}
-    slides = [open_slide(path, mpp, icc=options.icc) for path, mpp in listed.items()]
+    listed = {(each.path.resolve(), each.scene): each for each in list_slides(options.slides, options.scene)}
+    opening = given_opening(options).among(len(listed))
+    slides = [opening.open(each) for each in listed.values()]
     require_vacant(options.out)
     grid = {"stride": options.stride, "tissue_only": not options.include_glass}
     with progress_bar() as progress:

@@ -7,20 +7,30 @@ import time
 from abc import ABC, abstractmethod
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import ClassVar
 
 from napari_ttt.cli.cluster import add_cluster_options, spread
 from napari_ttt.cli.progress_bar import progress_bar
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, failure_line, result_folders, slide_parser
-from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.files import folder_name
+from napari_ttt.cli.slide_runs import (
+    SlideRun,
+    SlideRuns,
+    already_done,
+    failure_line,
+    require_separate_folders,
+    slide_parser,
+    working_in,
+)
+from napari_ttt.errors import Error
+from napari_ttt.files import draft_in
 from napari_ttt.progress import Progress, silent
-from napari_ttt.results.cohort import Outcome, is_whole, read_record, read_summary, set_aside, write_summary
+from napari_ttt.results.cohort import Outcome, Summary
+from napari_ttt.results.reruns import add_result, is_of_damaged_copy, is_whole, read_record
 from napari_ttt.results.tables import Record
 from napari_ttt.sample_data import BUNDLED_MODELS
-from napari_ttt.slides.cohort import Listed, list_slides
+from napari_ttt.slides.cohort import Listed, find_cohort
 
 _SUMMARY_EVERY_S = 10
 
@@ -58,38 +68,44 @@ class CohortCommand(SlideRuns, ABC):
         """The command's own columns of the summary."""
 
     def lacks_anything(self, record: Record) -> bool:
-        return bool(
-            record.get("missing_patches") or record.get("is_partial")
-        )  # the slide may have been copied again since
+        return is_of_damaged_copy(record)  # the slide may have been copied again since
 
     def prepare(self) -> None:
         """Whatever fails here would fail every slide."""
         self.runtime  # noqa: B018
 
     def attend(self, listed: Listed, progress: Progress = silent) -> Outcome:
-        folder = self.options.out / folder_name(listed.path)
+        folder = self.options.out / listed.folder
+        records = [files[-1] for files in self.results]
         try:
-            with explaining_out_of_memory():
-                self._clear_unrecorded(folder)
-                job = self.open(listed, folder, progress)
-                is_done = not self.options.overwrite and all([self._is_done(job, files) for files in self.results])  # noqa: C419
-                line = f"Already done, in {folder}." if is_done else f"{self.work(job)} Saved in {folder}"
-                record = read_record(folder / self.results[0][-1]) or {}
-                shared = {"model": record["model"]["name"], "mpp": record["slide"]["mpp"]}
-                where = "" if is_done else f" ({self.describe_runtime(record)})."
-                return Outcome(folder, listed.path.name, line + where, shared | self.figures(record))
+            with working_in(folder, self.name):
+                line = self._complete(self.open(listed, folder, progress, records))
+                record = read_record(folder / records[0]) or {}
+            if line is None:
+                line = already_done(folder)
+            else:
+                line += f" Saved in {folder} ({self.describe_runtime([record['class_map_precision']])})."
+            shared = {"model": record["model"]["name"], "mpp": record["slide"]["mpp"]}
+            return Outcome(listed, folder, line, shared | self.figures(record))
         except Error as error:
-            return Outcome(folder, listed.path.name, str(error))
+            return Outcome(listed, folder, str(error))
         except Exception as error:  # a night's run must outlive one slide
             logging.getLogger("napari_ttt").exception("Unexpected failure")
-            return Outcome(folder, listed.path.name, f"Something unexpected failed ({error!r}): please report it.")
+            return Outcome(listed, folder, f"Something unexpected failed ({error!r}): please report it.")
 
-    def describe_runtime(self, record: Record) -> str:
-        return str(self.runtime).replace(self.runtime.precision, record["class_map_precision"])
-
-    def _clear_unrecorded(self, folder: Path) -> None:
-        for files in (files for files in self.results if read_record(folder / files[-1]) is None):
-            set_aside(folder / name for name in files)
+    def _complete(self, job: SlideRun) -> str | None:
+        """The line to print, or None where nothing was lacking."""
+        has_earlier_files = any((job.folder / name).exists() for files in self.results for name in files)
+        if self.options.overwrite or not has_earlier_files:
+            return self.work(job)
+        lacking = [files for files in self.results if not self._is_done(job, files)]
+        if not lacking:
+            return None
+        with draft_in(job.folder) as draft:
+            line = self.work(replace(job, folder=draft))
+            for files in lacking:
+                add_result(draft, job.folder, files)
+        return line
 
     def _is_done(self, job: SlideRun, files: Sequence[str]) -> bool:
         if (record := read_record(job.folder / files[-1])) is None:
@@ -101,18 +117,15 @@ class CohortCommand(SlideRuns, ABC):
                 f"{job.folder / files[0]} was made with another {' and '.join(other)}: "
                 "choose another --out, or pass --overwrite."
             )
-        if not is_whole(job.folder, record):
-            set_aside(job.folder / name for name in files)
-            return False
-        return not self.lacks_anything(record)
+        return is_whole(job.folder, record) and not self.lacks_anything(record)
 
     def _shared_settings(self, record: Mapping) -> Record:
         is_chosen = self.options.precision not in (None, "auto")  # otherwise all are at parity
         return {
             "model": record["model"].get("sha256"),
-            "profile": self.uses_profile and record["model"].get("profile_sha256", self.model.profile_fingerprint),
+            "profile": self.uses_profile and record["model"].get("profile_sha256"),
             "µm/px": record["slide"].get("mpp"),
-            "colour conversion": record["slide"].get("icc", False),
+            "colour conversion": record["slide"].get("icc"),
             "region": record.get("region"),
             "stride": record.get("stride"),
             "choice of tissue": record.get("tissue_only"),
@@ -121,29 +134,43 @@ class CohortCommand(SlideRuns, ABC):
 
 
 def run_cohort(kind: type[CohortCommand], options: Namespace) -> list[Outcome]:
-    slides, summary = list_slides(options.slides), options.out / f"{kind.name}-summary.csv"
-    options.slides, outcomes = [each.path for each in slides], []
-    result_folders(options.slides, options.out)
-    read_summary(summary)  # one that cannot be added to fails now, and not after the work
-    command, next_summary = kind(options), time.monotonic() + _SUMMARY_EVERY_S
+    slides, passed_over = find_cohort(options.slides, options.scene)
+    require_separate_folders(slides)
+    options.slides = [each.path for each in slides]
+    command = kind(options)
+    summary = Summary(options.out / f"{kind.name}-summary.csv", command.results[0][-1], _paths_among(options))
+    summary.read()  # one that cannot be added to fails now, and not after the work
     is_here = options.workers is None and options.scheduler is None
+    outcomes: list[Outcome] = []
+    written = 0
+    next_summary = time.monotonic() + _SUMMARY_EVERY_S
     try:
         for outcome in _here(command, slides) if is_here else _on_workers(kind, options, slides):
             outcomes.append(outcome)
             if outcome.figures is None:
-                print(failure_line(outcome.slide, outcome.line), file=sys.stderr)
+                print(failure_line(outcome.slide.name, outcome.line), file=sys.stderr)
             else:
-                print(f"{outcome.slide}: {outcome.line}", flush=True)
+                print(f"{outcome.slide.name}: {outcome.line}", flush=True)
             if time.monotonic() > next_summary:  # the run may be killed
-                write_summary(summary, outcomes)
+                summary.add(outcomes[written:], passed_over)
+                written = len(outcomes)
                 next_summary = time.monotonic() + _SUMMARY_EVERY_S
     finally:
-        if outcomes:
-            write_summary(summary, outcomes)
-    if len(slides) > 1:
+        if outcomes[written:]:
+            summary.add(outcomes[written:], passed_over)
+    if len(slides) > 1 or passed_over:
         failed = sum(each.figures is None for each in outcomes)
-        print(f"{len(slides) - failed:,} of {len(slides):,} slides are done, and {failed:,} failed. See {summary}.")
+        counts = f"{len(slides) - failed:,} of {len(slides):,} slides are done, and {failed:,} failed."
+        skipped = f" Passed over: {len(passed_over):,}." if passed_over else ""
+        print(f"{counts}{skipped} See {summary.path}.")
     return outcomes
+
+
+def _paths_among(options: Namespace) -> list[Path]:
+    """Other than the slides'."""
+    values = [value for name, value in vars(options).items() if name != "slides"]
+    each = [one for value in values for one in (value if isinstance(value, list) else [value])]
+    return [Path(options.model), *(one for one in each if isinstance(one, Path))]
 
 
 def exit_status(outcomes: Sequence[Outcome]) -> int:
@@ -166,7 +193,7 @@ def _on_workers(kind: type[CohortCommand], options: Namespace, slides: Sequence[
     tasks = [each._replace(path=each.path.absolute()) for each in slides]
     sent.slides = sent.slides[:2]  # a worker needs to know only whether there are several
     for listed, result in spread(partial(_attendant, kind, sent), tasks, options):
-        failed = Outcome(options.out / folder_name(listed.path), listed.path.name, str(result))
+        failed = Outcome(listed, options.out / listed.folder, str(result))
         yield failed if isinstance(result, Error) else result
 
 

@@ -9,23 +9,26 @@ from napari_ttt.adaptation.api import adapt, apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.options import add_settings, given_model
-from napari_ttt.cli.slide_runs import SlideRun, SlideRuns, method_settings, slide_parser
+from napari_ttt.cli.slide_runs import SlideRuns, already_done, method_settings, slide_parser
 from napari_ttt.context.border import FILLS, Borders
 from napari_ttt.context.sweep import ContextSweep, companion
 from napari_ttt.errors import Error
 from napari_ttt.evaluation.context_charts import labels_for_each
-from napari_ttt.inference.labelled import has_labels, is_patch_list, read_labelled, read_unlabelled
+from napari_ttt.inference.collection import holds_patches
+from napari_ttt.inference.labelled import has_labels, read_labelled, read_unlabelled
 from napari_ttt.inference.patches import Patches
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
-from napari_ttt.results.context import CONTEXT_FILES, write_context
+from napari_ttt.results.context import CONTEXT_FILES, cancelled_folder, move_cancelled_aside, write_context
 from napari_ttt.results.tables import Record
 from napari_ttt.results.writers import describe_model
-from napari_ttt.slides.cohort import Listed
+from napari_ttt.slides.cohort import Listed, list_slides
+from napari_ttt.slides.slide import printable
+from napari_ttt.training.digest import content_digest
 
 
 def run(arguments: list[str]) -> int:
-    parser = slide_parser("context", "a slide, or a folder or CSV list of patches, with or without labels")
+    parser = slide_parser("context", "slides, folders of them, or a folder or CSV list of patches, labelled or not")
     parser.add_argument("--centre", type=int, help="pixels always kept (default: the model's, or a third of a patch)")
     parser.add_argument("--fill", choices=FILLS, default="black", help="what hides the border (default: black)")
     second = parser.add_mutually_exclusive_group()
@@ -34,38 +37,60 @@ def run(arguments: list[str]) -> int:
     add_settings(parser, METHODS)
     options = parser.parse_args(arguments)
     settings = method_settings(options)
+    patch_sources = [path for path in dict.fromkeys(options.slides) if holds_patches(path)]
+    slides = list_slides([path for path in options.slides if path not in patch_sources], options.scene)
+    options.slides = [each.path for each in slides]
     runs = SlideRuns(options)
     model = runs.model
     Borders.of(model.config, options.centre, options.fill)
     versus = given_model(options.versus) if options.versus else None
+    method = configure(options.adapt, settings) if options.adapt else None
+    request = {
+        "centre": options.centre,
+        "fill": options.fill,
+        "versus": versus and versus.fingerprint,
+        "method": method and {method.name: method.model_dump()},
+    }
 
-    def on_slide(job: SlideRun) -> str:
+    def on_slide(listed: Listed, folder: Path, progress: Progress) -> str:
+        job = runs.open(listed, folder, progress, CONTEXT_FILES[-1:])
         patches = job.select()
-        other = (
-            adapt(job.slide, model, job.region, options.adapt, **job.keywords, **settings) if options.adapt else versus
-        )
-        return _sweep(options, runs, patches, other, job.truth(patches.boxes), job.folder, job.record, job.progress)
+        truth = job.truth(patches.boxes)
+        record = runs.with_request(job.record, request, truth)
+        if _is_done(runs, folder, record):
+            return already_done(folder)
+        other = adapt(job.slide, model, job.region, method.name, **job.keywords, **settings) if method else versus
+        return _sweep(options, runs, patches, other, truth, folder, record, progress)
 
     def on_patches(path: Path, folder: Path, progress: Progress) -> str:
         if options.region or options.annotations:
             raise Error(f"{path.name} holds patches, which have no position: leave out --region and --annotations.")
         data = read_labelled(path, model.classes) if has_labels(path) else read_unlabelled(path)
         data = data.fitted_to(model.config)
-        other = versus
-        if options.adapt:
-            other = apply_method(
-                configure(options.adapt, settings), Target(model, [data.patches], runs.runtime, 0, progress)
-            )
         truth = data.labels if any(data.classes) else None
-        record = {**describe_model(model), "patches": path.resolve().name, **runs.runtime.record}
+        record = {
+            **describe_model(model),
+            "patches": printable(path.resolve().name),
+            **runs.runtime.record,
+            "class_map_precision": runs.precision_of(model),
+        }
+        record = runs.with_request(record, {**request, "content": content_digest([data.patches])}, truth)
+        if _is_done(runs, folder, record):
+            return already_done(folder)
+        other = apply_method(method, Target(model, [data.patches], runs.runtime, 0, progress)) if method else versus
         return _sweep(options, runs, data.patches, other, truth, folder, record, progress)
 
     def work(listed: Listed, folder: Path, progress: Progress) -> str:
-        if is_patch_list(listed.path):
+        if listed.path in patch_sources:
             return on_patches(listed.path, folder, progress)
-        return on_slide(runs.open(listed, folder, progress))
+        return on_slide(listed, folder, progress)
 
-    return runs.each([*map(Listed, options.slides)], CONTEXT_FILES, work)
+    return runs.each("context", [*slides, *map(Listed, patch_sources)], work)
+
+
+def _is_done(runs: SlideRuns, folder: Path, record: Record) -> bool:
+    move_cancelled_aside(folder)
+    return runs.has_done(folder, CONTEXT_FILES, record)
 
 
 def _sweep(
@@ -86,9 +111,9 @@ def _sweep(
     except KeyboardInterrupt:
         if first.is_done.any():
             if (folder / CONTEXT_FILES[-1]).exists():  # a part must not take the place of an earlier result
-                folder /= "cancelled"
+                folder = cancelled_folder(folder)
             write_context(folder, sweeps, truth, record)
             print(f"What was finished is saved in {folder}.")
         raise
     write_context(folder, sweeps, truth, record)
-    return first.summary
+    return runs.saved(first.summary, folder, [sweep.model for sweep in sweeps.values()])

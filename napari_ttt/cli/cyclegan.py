@@ -4,12 +4,12 @@ from pathlib import Path
 
 import torch
 
-from napari_ttt.cli.options import add_settings, command_parser, given_settings
+from napari_ttt.cli.options import add_opening_options, add_settings, command_parser, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.unfinished import unfinished
 from napari_ttt.errors import explaining_invalid
 from napari_ttt.files import require_vacant
-from napari_ttt.inference.collection import collect
+from napari_ttt.inference.collection import collect, holds_patches
 from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.pixelcnn import Crops
@@ -24,7 +24,7 @@ def run(arguments: list[str]) -> int:
     add, tissue = parser.add_argument, "slides, or a folder or CSV list of patches"
     add("--source", nargs="+", type=Path, required=True, help=f"tissue like the model's training data: {tissue}")
     add("--target", nargs="+", type=Path, required=True, help=f"tissue in the new stain: {tissue}")
-    add("--slide-mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add_opening_options(parser, "--slide-mpp")
     add("--out", type=Path, required=True, help="the folder to make; the same command resumes")
     add_settings(parser, _RECORDS)
     options = parser.parse_args(arguments)
@@ -32,7 +32,9 @@ def run(arguments: list[str]) -> int:
         settings = CycleGanSettings(**given_settings(options, _RECORDS))
     runtime, crops = choose_runtime(options.device, options.precision), Crops(settings.mpp, patch_size_pixels=CROP_PX)
     require_vacant(options.out)
-    stains = [collect(paths, crops, mpp=options.slide_mpp).patches for paths in (options.source, options.target)]
+    slide_sources = [path for path in (*options.source, *options.target) if not holds_patches(path)]
+    opening = given_opening(options, "--slide-mpp").among(len(slide_sources))
+    stains = [collect(paths, crops, opening=opening).patches for paths in (options.source, options.target)]
     samples = [load_pixels(each.subset(each.sample_indices(SAMPLE_PATCHES, 0)), torch.device("cpu")) for each in stains]
     with unfinished(options.out, SAMPLES_FILE, SNAPSHOTS) as work, progress_bar() as progress:
         translator = train_cyclegan(

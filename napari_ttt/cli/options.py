@@ -10,6 +10,7 @@ from pydantic import BaseModel
 import napari_ttt as ttt
 from napari_ttt.cli import COMMANDS
 from napari_ttt.sample_data import BUNDLED_MODELS
+from napari_ttt.slides.cohort_opening import Opening
 
 if TYPE_CHECKING:
     from napari_ttt.models.model import Model
@@ -44,10 +45,33 @@ def given_model(source: str) -> "Model":
 def add_slide_options(parser: ArgumentParser, slides_help: str | None = None) -> None:
     parser.add_argument("slides", nargs="+", type=Path, metavar="SLIDE", help=slides_help or _COHORT_HELP)
     add_model_option(parser)
-    parser.add_argument("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add_opening_options(parser)
     parser.add_argument("--icc", action="store_true", help="convert the slides' ICC profiles to sRGB")
     parser.add_argument("--stride", type=int, help="in the model's pixels (default: the part that a label describes)")
     parser.add_argument("--include-glass", action="store_true", help="skip tissue detection")
+
+
+def add_opening_options(parser: ArgumentParser, mpp_option: str = "--mpp") -> None:
+    add = parser.add_argument
+    add(mpp_option, type=float, help="µm per pixel, in place of what one slide records; several must agree with it")
+    add("--missing-mpp", type=float, help="µm per pixel of just those slides that record none")
+    add("--scene", type=int, metavar="N", help="of a file with several, counted from 1 (default: all)")
+    add_coarse_option(parser)
+
+
+def add_coarse_option(parser: ArgumentParser) -> None:
+    parser.add_argument("--allow-coarse", action="store_true", help="take slides over twice as coarse as the model")
+
+
+def given_opening(options: Namespace, mpp_option: str = "--mpp") -> Opening:
+    return Opening(
+        mpp=getattr(options, mpp_option.removeprefix("--").replace("-", "_")),
+        missing_mpp=options.missing_mpp,
+        icc=getattr(options, "icc", False),
+        scene=options.scene,
+        allow_coarse=options.allow_coarse,
+        mpp_option=mpp_option,
+    )
 
 
 def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]]) -> None:

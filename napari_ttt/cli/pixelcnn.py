@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from napari_ttt.cli.options import command_parser
+from napari_ttt.cli.options import add_opening_options, command_parser, given_opening
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import new_folder, require_vacant
@@ -19,7 +19,7 @@ def run(arguments: list[str]) -> int:
     add = parser.add_argument
     add("data", nargs="+", type=Path, help="slides, or a folder or CSV list of patches; labels are not needed")
     add("--mpp", type=float, required=True, help="µm per pixel of the patches, or at which to read the slides")
-    add("--slide-mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add_opening_options(parser, "--slide-mpp")
     add("--out", type=Path, required=True, help="the folder to make")
     add("--steps", type=int, default=4000, help="default: 4000")
     add("--seed", type=int, default=0)
@@ -28,7 +28,7 @@ def run(arguments: list[str]) -> int:
         raise Error("--mpp and --steps must be above 0, and --seed 0 or more.")
     runtime = choose_runtime(options.device, options.precision)
     require_vacant(options.out)
-    tissue = collect(options.data, Crops(options.mpp), mpp=options.slide_mpp)
+    tissue = collect(options.data, Crops(options.mpp), opening=given_opening(options, "--slide-mpp"))
     with progress_bar() as progress:
         density = fit_density(tissue.patches, options.mpp, options.steps, runtime, options.seed, progress)
     with new_folder(options.out) as draft:

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from napari_ttt.cli.options import add_model_option, command_parser, given_model
+from napari_ttt.cli.options import add_model_option, add_opening_options, command_parser, given_model, given_opening
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import require_vacant
-from napari_ttt.inference.collection import Collection, collect
+from napari_ttt.inference.collection import Collection, collect, holds_patches
 from napari_ttt.inference.labelled import LabelledPatches, has_labels, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.results.derived_models import save_profiled
@@ -25,7 +25,7 @@ def run(arguments: list[str]) -> int:
     add_model_option(parser)
     add("--out", type=Path, required=True, help="the model folder to make")
     add("--no-labels", action="store_true", help="ignore class folders and labels, and use the model's predictions")
-    add("--mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add_opening_options(parser)
     add("--layers", nargs="+", default=[], metavar="LAYER", help="further layers at which the DSM can then be taken")
     add("--task", choices=("simclr", "rsp", "none"), help="the head to fit (default: simclr, unless the model has one)")
     add("--steps", type=int, default=200, help="of fitting that head (default: 200)")
@@ -37,10 +37,11 @@ def run(arguments: list[str]) -> int:
     require_vacant(options.out)
     config = original.config
     data: LabelledPatches | Collection
-    if len(options.data) == 1 and not options.no_labels and has_labels(options.data[0]):
-        data = read_labelled(options.data[0], original.classes).fitted_to(config)
+    first, *others = options.data
+    if not (others or options.no_labels) and has_labels(first) and holds_patches(first):
+        data = read_labelled(first, original.classes).fitted_to(config)
     else:
-        data = collect(options.data, config, stride=config.patch_size_pixels, mpp=options.mpp)
+        data = collect(options.data, config, stride=config.patch_size_pixels, opening=given_opening(options))
     with progress_bar() as progress:
         if (task := options.task or ("none" if config.secondary_task else "simclr")) != "none":
             original = with_head(original, task, data.patches, options.steps, runtime, progress)

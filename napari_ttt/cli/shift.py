@@ -2,10 +2,12 @@
 
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
+from napari_ttt.cli.options import given_opening
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.slide_runs import SlideRun
 from napari_ttt.inference.collection import collect
@@ -16,6 +18,7 @@ from napari_ttt.results.shift import (
     SHIFT_FILES,
     SHIFT_MAP_FILES,
     ShiftMap,
+    slide_name,
     write_ranking,
     write_shift,
     write_shift_map,
@@ -39,13 +42,14 @@ def run(arguments: list[str]) -> int:
         metavar="TISSUE",
         help="slides, or a folder or list of patches, to compare with (default: the model's profile)",
     )
-    parser.add_argument("--reference-mpp", type=float, help="µm per pixel, in place of what its slides record")
+    parser.add_argument("--reference-mpp", type=float, help="as --mpp, for its slides")
+    parser.add_argument("--reference-scene", type=int, metavar="N", help="as --scene, for its slides")
     parser.add_argument("--map", action="store_true", help="also score every patch, which takes as long as a class map")
     options = parser.parse_args(arguments)
     outcomes = run_cohort(Measuring, options)
     finished = [each.folder for each in outcomes if each.figures]
     if finished and len(ranked := write_ranking(options.out, finished[-1])) > 1:
-        print(f"Most shifted: {ranked[0]['slide']['name']}. All are ranked in {options.out / RANKING_FILES[0]}.")
+        print(f"Most shifted: {slide_name(ranked[0])}. All are ranked in {options.out / RANKING_FILES[0]}.")
     return exit_status(outcomes)
 
 
@@ -56,7 +60,8 @@ class Measuring(CohortCommand):
         super().__init__(options)
         grid = (self.stride, not options.include_glass)
         if options.reference:
-            self._tissue = collect(options.reference, self.model.config, *grid, options.reference_mpp, icc=options.icc)
+            opening = replace(given_opening(options, "--reference-mpp"), scene=options.reference_scene)
+            self._tissue = collect(options.reference, self.model.config, *grid, opening)
         else:
             profile_reference(self.model)
 

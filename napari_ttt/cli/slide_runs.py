@@ -1,8 +1,11 @@
 """What the commands on slides share: their options, and going through the slides."""
 
+import hashlib
+import json
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -13,21 +16,25 @@ import numpy as np
 from napari_ttt.adaptation.api import configure
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
-from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_settings
+from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.cli.scene_annotations import annotation_source
 from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.files import folder_name, require_writable
+from napari_ttt.files import claimed, clear_dead_drafts, explaining_unusable_paths, require_writable
+from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
-from napari_ttt.results.records import read_run, record_paths
-from napari_ttt.results.tables import Record
+from napari_ttt.results.reruns import require_same_slide
+from napari_ttt.results.tables import Record, read_json
 from napari_ttt.results.writers import describe_run
 from napari_ttt.slides.cohort import Listed
-from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
+
+_REQUEST = "request_sha256"
+_NO_PART_OF_A_REQUEST = ("versions", "device", "precision", "class_map_precision")
 
 
 @dataclass(frozen=True)
@@ -61,7 +68,6 @@ def slide_parser(name: str, slides_help: str | None = None) -> ArgumentParser:
     add_slide_options(parser, slides_help)
     parser.add_argument("--out", type=Path, required=True, help="results go to OUT/<slide>/")
     parser.add_argument("--overwrite", action="store_true", help="replace this command's earlier results")
-    parser.add_argument("--missing-mpp", type=float, help="µm per pixel of just those slides that record none")
     place = parser.add_mutually_exclusive_group()
     place.add_argument("--region", nargs=4, type=float, metavar=("X", "Y", "WIDTH", "HEIGHT"), help="in level-0 pixels")
     add_annotation_options(parser, place)
@@ -79,10 +85,12 @@ def method_settings(options: Namespace) -> dict[str, Any]:
 
 
 class SlideRuns:
-    """A command's options, checked before any work."""
+    """A command's options, checked before any work. `options.slides` has a path for each slide and scene."""
 
     def __init__(self, options: Namespace) -> None:
-        self.options, self.model = options, given_model(options.model)
+        self.options = options
+        self.model = given_model(options.model)
+        self._opening = given_opening(options).among(len(options.slides))
         self.stride = self.model.config.labelled_pixels if options.stride is None else options.stride
         self._region = Region.box(*options.region) if options.region else None
         require_writable(options.out)
@@ -96,44 +104,90 @@ class SlideRuns:
     def keywords(self) -> dict[str, Any]:
         return {"stride": self.stride, "tissue_only": not self.options.include_glass, **self.runtime.options}
 
-    def open(self, listed: Listed, folder: Path, progress: Progress) -> SlideRun:
-        slide = open_slide(listed.path, listed.mpp_or(self.options.mpp), icc=self.options.icc)
-        if slide.mpp is None and (mpp := self.options.missing_mpp) is not None:
-            slide = slide.reopened((mpp, mpp), icc=slide.icc)
-        if not self.options.overwrite and not all(read_run(each).slide.is_of(slide) for each in record_paths(folder)):
-            raise Error(f"{folder} holds the results of another slide of this name: choose another --out.")
-        annotated = annotations_for(slide, self.model, self.options)
+    def describe_runtime(self, precisions: Iterable[str]) -> str:
+        """With the precisions that ran, since a model that needs fp32 gets it whatever was asked for."""
+        return str(self.runtime).replace(self.runtime.precision, " and ".join(dict.fromkeys(precisions)))
+
+    def precision_of(self, model: Model) -> str:
+        return engine_for(model.network, self.runtime).precision
+
+    def open(self, listed: Listed, folder: Path, progress: Progress, own_records: Sequence[str]) -> SlideRun:
+        """`own_records` are the names of those that the command writes."""
+        slide = self._opening.open(listed)
+        if not self.options.overwrite:
+            require_same_slide(folder, slide, own_records)
+        annotated = annotations_for(slide, self.model, self._annotation_options(listed))
         region = annotated.region if annotated else self._region
         record = describe_run(slide, self.model, self.keywords, region)
         return SlideRun(slide, self.model, region, annotated, {**self.keywords, "progress": progress}, folder, record)
 
-    def each(
-        self, slides: Sequence[Listed], files: Sequence[str], work: Callable[[Listed, Path, Progress], str]
-    ) -> int:
-        """`work` writes `files` in a slide's folder, and returns a line to print. A failure stops no other slide."""
-        folders, runtime, status = result_folders([each.path for each in slides], self.options.out), self.runtime, 0
-        for path in (folder / name for folder in folders.values() for name in files):
-            if path.exists() and not self.options.overwrite:
-                raise Error(f"{path} already exists: choose another --out, or pass --overwrite.")
-        for listed in dict.fromkeys(slides):
+    def _annotation_options(self, listed: Listed) -> Namespace:
+        if self.options.annotations is None:
+            return self.options
+        source, slide_count = annotation_source(listed, self.options.annotations, len(self.options.slides))
+        return Namespace(**{**vars(self.options), "annotations": source, "slides": self.options.slides[:slide_count]})
+
+    def with_request(self, record: Record, settings: Record, labels: np.ndarray | None) -> Record:
+        """The record, with a checksum of all that its result depends on."""
+        basis = {name: value for name, value in record.items() if name not in _NO_PART_OF_A_REQUEST}
+        request = [basis, settings, self.options.precision, None if labels is None else labels.tolist()]
+        return {**record, _REQUEST: hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()}
+
+    def has_done(self, folder: Path, files: Sequence[str], record: Record) -> bool:
+        """Whether these files, with their record last, answer the same request. Any others are never replaced."""
+        existing = [folder / name for name in files if (folder / name).exists()]
+        if self.options.overwrite or not existing:
+            return False
+        earlier = read_json(folder / files[-1]) or {}
+        if earlier.get(_REQUEST) != record[_REQUEST] or existing[0].name != files[0]:
+            raise Error(f"{existing[0]} already exists: choose another --out, or pass --overwrite.")
+        return True
+
+    def saved(self, line: str, folder: Path, models: Iterable[Model]) -> str:
+        return f"{line} Saved in {folder} ({self.describe_runtime(map(self.precision_of, models))})."
+
+    def each(self, command: str, slides: Sequence[Listed], work: Callable[[Listed, Path, Progress], str]) -> int:
+        """`work` writes in a slide's folder, and returns a line to print. A failure stops no other slide."""
+        require_separate_folders(slides)
+        self.runtime  # noqa: B018  (a wrong device would fail every slide)
+        status = 0
+        for listed in slides:
+            folder = self.options.out / listed.folder
             try:
-                with progress_bar() as progress, explaining_out_of_memory():
-                    line = work(listed, folders[listed.path], progress)
-                print(f"{listed.path.name}: {line} Saved in {folders[listed.path]} ({runtime}).")
+                with working_in(folder, command), progress_bar() as progress:
+                    line = work(listed, folder, progress)
+                print(f"{listed.name}: {line}")
             except Error as error:
-                print(failure_line(listed.path.name, error), file=sys.stderr)
+                print(failure_line(listed.name, error), file=sys.stderr)
                 status = 1
         return status
+
+
+@contextmanager
+def working_in(folder: Path, command: str) -> Iterator[None]:
+    """Two runs of one command take turns at a slide's folder, so the second finds the results of the first."""
+
+    def announce() -> None:
+        print(f"Waiting for another {command} that is writing in {folder}.", file=sys.stderr)
+
+    with claimed(folder, announce, purpose=command), explaining_unusable_paths(), explaining_out_of_memory():
+        clear_dead_drafts(folder)
+        yield
+
+
+def already_done(folder: Path) -> str:
+    return f"Already done, in {folder}."
 
 
 def failure_line(slide: str, error: object) -> str:
     return f"napari-ttt: {'' if slide in str(error) else f'{slide}: '}{error}"
 
 
-def result_folders(slides: Sequence[Path], out: Path) -> dict[Path, Path]:
-    by_name: dict[str, Path] = {}
-    for path in slides:
-        other = by_name.setdefault(folder_name(path).casefold(), path)
-        if other != path:
-            raise Error(f"{other} and {path} would share a result folder: run them with different --out folders.")
-    return {path: out / folder_name(path) for path in slides}
+def require_separate_folders(slides: Sequence[Listed]) -> None:
+    by_folder: dict[str, Listed] = {}
+    for each in slides:
+        other = by_folder.setdefault(each.folder.casefold(), each)
+        if other != each:
+            raise Error(
+                f"{other.path} and {each.path} would share a result folder: run them with different --out folders."
+            )

@@ -9,6 +9,8 @@ import numpy as np
 
 from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
+from napari_ttt.cli.options import add_opening_options, given_opening
+from napari_ttt.cli.scene_annotations import annotation_source
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, is_patch_list, read_labelled
 from napari_ttt.inference.listing import class_folders
@@ -17,8 +19,8 @@ from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
+from napari_ttt.slides.cohort import list_slides
 from napari_ttt.slides.masks import pair_with_masks
-from napari_ttt.slides.opening import open_slide
 from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
 from napari_ttt.training.cyclegan import colours_of
 from napari_ttt.training.settings import TrainingSettings
@@ -30,7 +32,7 @@ def add_data_options(parser: ArgumentParser) -> None:
     add("--domains", action="store_true", help="the class folders lie in one folder a domain")
     add_annotation_options(parser, parser)
     add_mask_options(parser)
-    add("--slide-mpp", type=float, help="µm per pixel, in place of what the slides record")
+    add_opening_options(parser, "--slide-mpp")
     add("--stride", type=int, help="between the patches cut from slides (default: the part that a label describes)")
     add("--translate", type=Path, metavar="FOLDER", help="train on the data as this translator restains it")
     add("--test", type=Path, help="more labelled patches, scored for the model card")
@@ -106,18 +108,15 @@ def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPat
 def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
     if settings.patch_px is None or "resize" in options:
         raise Error("Patches are cut from slides at a size: give --patch-px, such as 224, and no --resize.")
-    slides = [open_slide(path, options.slide_mpp) for path in sorted({path.resolve() for path in options.data})]
-    if len({slide.path.stem.casefold() for slide in slides}) < len(slides):
+    found = list_slides(sorted({path.resolve() for path in options.data}), options.scene)
+    if len({each.folder.casefold() for each in found}) < len(found):
         raise Error("Two slides have one name, and would get the same annotations: rename one.")
-    drawn = [
-        (
-            slide,
-            read_annotations(
-                annotations_file(slide, options.annotations, len(slides)), slide, cropped=not options.no_crop
-            ),
-        )
-        for slide in slides
-    ]
+    opening = given_opening(options, "--slide-mpp").among(len(found))
+    drawn = []
+    for listed in found:
+        slide = opening.open(listed)
+        path = annotations_file(slide, *annotation_source(listed, options.annotations, len(found)))
+        drawn.append((slide, read_annotations(path, slide, cropped=not options.no_crop)))
     cutter = mask_annotated if settings.segment else cut_annotated
     return cutter(drawn, _cut(settings), parse_class_map(options.class_map), options.stride)
 

@@ -1,76 +1,150 @@
-"""A cohort's summary table, and telling which of its slides are done."""
+"""A cohort's summary table, to which several runs add, and which people edit in a spreadsheet."""
 
-import json
-from collections.abc import Iterable, Mapping
+import itertools
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
 from napari_ttt.errors import Error
-from napari_ttt.files import replacing
-from napari_ttt.results.tables import Record, as_cell_text, digest, write_table
+from napari_ttt.files import claimed, explaining_unusable_paths, replacing
+from napari_ttt.names import name_key
+from napari_ttt.results.tables import Record, as_cell_text, write_table
+from napari_ttt.slides.cohort import Listed, PassedOver
+from napari_ttt.slides.slide import printable
 from napari_ttt.text_tables import read_table
 
 _FIRST_COLUMNS = ("folder", "slide", "status", "error")
+_TEXT_COLUMNS = (*_FIRST_COLUMNS, "model", "reference")
+_CLASS_COLUMNS = ("mm2_", "percent_")
+_ANY_FOLDERS = r"(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+"
+Row = dict[str, str]
 
 
 class Outcome(NamedTuple):
+    slide: Listed
     folder: Path
-    slide: str
     line: str  # what was done, or what went wrong
     figures: Record | None = None  # None where it failed
 
 
-def write_summary(path: Path, outcomes: Iterable[Outcome]) -> None:
-    """Another run's row stays for each slide that is not in this one."""
-    rows = {row["folder"]: row for row in read_summary(path)}
-    for folder, slide, line, figures in outcomes:
-        status = {"status": "failed", "error": line} if figures is None else {"status": "done", **figures}
-        row = {name: _cell(value) for name, value in {"folder": folder.name, "slide": slide, **status}.items()}
-        rows[row["folder"]] = row
-    ordered = [rows[name] for name in sorted(rows)]
-    header = list(dict.fromkeys([*_FIRST_COLUMNS, *(name for row in ordered for name in row)]))
-    with replacing(path.parent, [path.name]) as draft:
-        write_table(draft / path.name, header, ([row.get(name, "") for name in header] for row in ordered))
+@dataclass(frozen=True)
+class Summary:
+    path: Path
+    record_name: str  # of the file in a slide's folder that its figures come from
+    given_paths: Sequence[Path]  # which an error may name
+
+    def read(self) -> list[Row]:
+        with explaining_unusable_paths():
+            if not self.path.exists():
+                return []
+        header, lines = read_table(self.path, _FIRST_COLUMNS, as_typed=True)
+        own = {name_key(name): name for name in _TEXT_COLUMNS}
+        header = [own.get(name_key(name), name) for name in header]
+        rows = []
+        for number, cells in lines:
+            row = dict.fromkeys(filter(None, header), "")
+            for name, cell in itertools.zip_longest(header, cells, fillvalue=""):
+                if cell and (not name or row[name]):
+                    raise Error(
+                        f"Line {number} of {self.path} has {cell!r} in a column with no name of its own: name it."
+                    )
+                if cell:
+                    row[name] = cell
+            rows.append(row)
+        return rows
+
+    def add(self, outcomes: Sequence[Outcome], passed_over: Sequence[PassedOver] = ()) -> None:
+        """The rows of other slides stay, and so does that of a slide whose results outlast a failed rerun."""
+        with claimed(self.path):
+            table = _Table(self.read())
+            for row in _skipped_rows(passed_over):
+                table.skip(row)
+            for outcome in outcomes:
+                table.put(self._row(outcome), has_results=os.path.exists(outcome.folder / self.record_name))  # noqa: PTH110  (never raises)
+            self._write(sorted(table.rows, key=lambda row: (not row["folder"], row["folder"])))
+
+    def _row(self, outcome: Outcome) -> Row:
+        row: Record = {"folder": outcome.folder.name, "slide": outcome.slide.name}
+        if outcome.figures is None:
+            error = without_folders(outcome.line, [outcome.slide.path, outcome.folder / "_", *self.given_paths])
+            row |= {"status": "failed", "error": error}
+        else:
+            row |= {"status": "done", "error": "", **outcome.figures}
+        return {name: _cell(value) for name, value in row.items()}
+
+    def _write(self, rows: Sequence[Row]) -> None:
+        header = list(dict.fromkeys([*_FIRST_COLUMNS, *(name for row in rows for name in row)]))
+        for row in rows:
+            # A spreadsheet may have dropped the apostrophe that keeps a name from being run.
+            row.update({name: as_cell_text(row[name]) for name in _TEXT_COLUMNS if name in row})
+        with replacing(self.path.parent, [self.path.name]) as draft:
+            write_table(draft / self.path.name, header, ([row.get(name, "") for name in header] for row in rows))
 
 
-def read_summary(path: Path) -> list[dict[str, str]]:
-    if not path.exists():
-        return []
-    header, lines = read_table(path, _FIRST_COLUMNS, as_typed=True)
-    header = [name.lower() if name.lower() in _FIRST_COLUMNS else name for name in header]
-    return [{"folder": "", **dict(zip(header, cells, strict=False))} for _, cells in lines]
+class _Table:
+    """A row is found by its folder, or else by its slide, since a spreadsheet saves the folder 007 as 7."""
+
+    def __init__(self, rows: list[Row]) -> None:
+        self.rows = rows
+        self._columns = set(rows[0] if rows else ())
+        self._spellings = {name_key(name): name for name in self._columns}
+        self._by_folder = {_key(row["folder"]): row for row in rows if row["folder"]}
+        self._by_slide = {_key(row["slide"]): row for row in rows}
+
+    def skip(self, row: Row) -> None:
+        if _key(row["slide"]) not in self._by_slide:
+            self.rows.append(row)
+
+    def put(self, row: Row, *, has_results: bool) -> None:
+        row = {name if name in self._columns else self._spellings.get(name_key(name), name): row[name] for name in row}
+        earlier = self._by_slide.get(_key(row["slide"]))
+        if earlier and earlier["status"].lower() == "skipped":
+            self.rows.remove(earlier)
+            earlier = None
+        earlier = earlier or self._by_folder.get(_key(row["folder"]))
+        if earlier is None:
+            self.rows.append(row)
+            return
+        if row["status"] == "failed" and earlier["status"].lower() == "done":
+            if has_results:
+                return
+            earlier.update(dict.fromkeys(earlier, ""))
+        # Other columns are the user's notes. Those of classes may be another model's.
+        earlier.update({name: "" for name in earlier if name.lower().startswith(_CLASS_COLUMNS)})
+        earlier.update(row)
+
+
+def without_folders(text: str, paths: Iterable[Path]) -> str:
+    """The text with each path cut down to its last name, since a folder's name can identify a patient or a user.
+
+    Where a path with spaces ends can be told only for these `paths` and their folders.
+    """
+    folders: set[str] = set()
+    for path in paths:
+        for form in (path, path.absolute(), Path(os.path.realpath(path))):
+            folders.update(f"{folder}{os.sep}" for folder in (form, *form.parents) if folder.name)
+    known = [re.escape(folder) for folder in sorted(folders, key=len, reverse=True)]
+    deeper = r"(?:[^\s\\/'\"]+[\\/])*"
+    return re.sub(rf"(?<![\w./\\])(?:{'|'.join([*known, _ANY_FOLDERS])}){deeper}", "", text)
+
+
+def _skipped_rows(passed_over: Sequence[PassedOver]) -> Iterator[Row]:
+    """Files of one name, such as each case's thumbnail.png, share a row."""
+    counts = Counter((each.path.name, each.reason) for each in passed_over)
+    for (name, reason), count in counts.items():
+        note = f"{count:,} files have this name. {reason}" if count > 1 else reason
+        yield {"folder": "", "slide": _cell(name), "status": "skipped", "error": note}
+
+
+def _key(cell: str) -> str:
+    return as_cell_text(cell).strip()
 
 
 def _cell(value: object) -> str:
     if isinstance(value, str):
-        return as_cell_text(value)
+        return as_cell_text(printable(value))
     return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
-
-
-def read_record(path: Path) -> Record | None:
-    """None where it is missing or damaged."""
-    try:
-        record = json.loads(path.read_bytes())
-    except (OSError, ValueError):
-        return None
-    return record if isinstance(record, dict) and {"model", "slide"} <= record.keys() else None
-
-
-def is_whole(folder: Path, record: Record) -> bool:
-    """Whether the tables beside a record are as it wrote them."""
-    written: Mapping[str, str] = record.get("tables_sha256", {})
-    return bool(written) and all(
-        (folder / name).is_file() and digest(folder / name) == written[name] for name in written
-    )
-
-
-def set_aside(paths: Iterable[Path]) -> None:
-    """A file that cannot be vouched for may still be someone's work."""
-    for path in filter(Path.exists, paths):
-        names = (path.with_name(f"{path.stem}.earlier-{number}{path.suffix}") for number in range(1, 10**6))
-        try:
-            path.rename(next(name for name in names if not name.exists()))
-        except OSError as error:
-            raise Error(
-                f"{path} cannot be moved aside ({error.strerror}): close it, or choose another --out."
-            ) from error

@@ -1,5 +1,6 @@
 """Context sweeps as tables."""
 
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from napari_ttt.results.tables import (
     as_cell_text,
     number_cell,
     probability_columns,
+    read_json,
     write_record,
     write_table,
 )
@@ -68,6 +70,24 @@ def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: np.n
             )
         plot_context(sweeps, labels).savefig(draft / "context.png", dpi=110)
         write_record(draft / "context.json", record)
+
+
+def cancelled_folder(folder: Path) -> Path:
+    """A new one, for the part of a sweep that was finished."""
+    names = itertools.chain(["cancelled"], (f"cancelled-{number}" for number in itertools.count(2)))
+    return next(folder / name for name in names if not (folder / name).exists())
+
+
+def move_cancelled_aside(folder: Path) -> None:
+    """A sweep that was cut short is kept, and does not stand in the way of a whole one."""
+    record = read_json(folder / CONTEXT_FILES[-1])
+    if record is None or all(each.get("is_complete", True) for each in (record, record.get("versus", {}))):
+        return
+    aside = cancelled_folder(folder)
+    aside.mkdir()
+    for name in CONTEXT_FILES:
+        if (folder / name).exists():
+            (folder / name).rename(aside / name)
 
 
 def plot_context(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> Figure:

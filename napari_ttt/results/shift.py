@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import operator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from napari_ttt.errors import Error
-from napari_ttt.files import replacing
+from napari_ttt.files import claimed, replacing
 from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.results.tables import (
     BOX_COLUMNS,
@@ -23,6 +24,7 @@ from napari_ttt.results.tables import (
 from napari_ttt.shift.likelihood import Likelihood
 from napari_ttt.shift.measure import Shift
 from napari_ttt.shift.verdict import STRONG_RATIO
+from napari_ttt.slides.slide import printable
 
 SHIFT_FILES = ("shift.csv", "shift.json")
 SHIFT_MAP_FILES = ("shift-map.csv", "shift-map.json")
@@ -69,15 +71,25 @@ def write_shift_map(folder: Path, found: ShiftMap, run: Record) -> None:
 
 def write_ranking(out: Path, newest: Path) -> list[Record]:
     """Rank every result under `out`. Returns and plots those that can be compared with the one in `newest`."""
+    with claimed(out / RANKING_FILES[0]):  # or a run that read the folder earlier could write later, and lose rows
+        return _rank(out, newest)
+
+
+def slide_name(record: Record) -> str:
+    slide = record["slide"]
+    return printable(slide["name"]) + (f" (scene {slide['scene']})" if slide.get("scene_count", 1) > 1 else "")
+
+
+def _rank(out: Path, newest: Path) -> list[Record]:
     records = sorted((_read(path) for path in out.glob(f"*/{SHIFT_FILES[1]}")), key=_most_shifted_first)
     groups = {key: list(group) for key, group in itertools.groupby(sorted(records, key=_basis), _basis)}
     rows = [
         [
             rank,
-            as_cell_text(record["slide"]["name"]),
+            as_cell_text(slide_name(record)),
             record["verdict"],
-            *(number_cell(record.get(name)) for name in RANKED_NUMBERS),
-            *map(as_cell_text, (record["model"]["name"], record.get("reference", ""), record["layer"])),
+            *(number_cell(record[name]) for name in RANKED_NUMBERS),
+            *map(as_cell_text, (record["model"]["name"], record["reference"], record["layer"])),
         ]
         for group in groups.values()
         for rank, record in enumerate(group, 1)
@@ -94,7 +106,10 @@ def write_ranking(out: Path, newest: Path) -> list[Record]:
 def _read(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
-        _basis(record), _most_shifted_first(record)
+        _basis(record)
+        _most_shifted_first(record)
+        slide_name(record)
+        operator.itemgetter(*RANKED_NUMBERS, "reference")(record)
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise Error(
             f"{path} is damaged, so the slides cannot be ranked: delete it, or run that slide again."
@@ -103,12 +118,12 @@ def _read(path: Path) -> Record:
 
 
 def _basis(record: Record) -> tuple[str, str, str]:
-    return record["model"]["sha256"], record.get("reference_sha256", ""), record["layer"]
+    return record["model"]["sha256"], record["reference_sha256"], record["layer"]
 
 
 def _most_shifted_first(record: Record) -> tuple[int, float, float]:
     verdicts = list(_VERDICT_COLOURS)
-    return verdicts.index(record["verdict"]), -(record.get("adjusted_dsm") or 0), -(record.get("ratio") or 0)
+    return verdicts.index(record["verdict"]), -(record["adjusted_dsm"] or 0), -(record["ratio"] or 0)
 
 
 def _plot_ranking(records: list[Record]) -> Figure:
@@ -129,9 +144,10 @@ def _plot_ranking(records: list[Record]) -> Figure:
         axes.set_xlabel(title, parse_math=False)
     for limit in (1, STRONG_RATIO):
         panels[0].axvline(limit, color="black", linestyle=":", linewidth=1)
-    panels[0].set_yticks(range(len(shown)), [record["slide"]["name"] for record in shown], parse_math=False)
+    panels[0].set_yticks(range(len(shown)), [slide_name(record) for record in shown], parse_math=False)
     panels[0].invert_yaxis()
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right upper", title="Verdict")
     part = f": the first {len(shown)} of {len(records)}" if len(shown) < len(records) else ""
-    figure.suptitle(f"Shift from {first['reference']}, for {first['model']['name']}{part}", parse_math=False)
+    title = f"Shift from {first['reference']}, for {first['model']['name']}{part}"
+    figure.suptitle(printable(title), parse_math=False)
     return figure

@@ -25,6 +25,15 @@ def write_record(path: Path, record: Record) -> None:
     path.write_text(json.dumps(record, indent=2) + "\n", encoding="utf-8")
 
 
+def read_json(path: Path) -> Record | None:
+    """None where it is missing or damaged."""
+    try:
+        record = json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+    return record if isinstance(record, dict) else None
+
+
 def write_sealed_record(path: Path, record: Record) -> None:
     """With a checksum of each file beside it, by which a rerun tells that they are whole."""
     write_record(path, {**record, "tables_sha256": {each.name: digest(each) for each in sorted(path.parent.iterdir())}})
