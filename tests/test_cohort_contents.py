@@ -112,7 +112,8 @@ def test_every_scene_has_a_row_and_a_folder(scenes, lymph_node, capsys):
 def test_the_other_commands_take_every_scene(scenes, lymph_node):
     assert len(collect("two.ome.tif", lymph_node.config).patches) == len(collect(scenes, lymph_node.config).patches)
     assert run("two.ome.tif", "--method", "reinhard", command="adapt", out="model") == 0
-    assert ttt.load_model("model").fingerprint == ttt.adapt(scenes, lymph_node, None, "reinhard", stride=64).fingerprint
+    ttt.save_model(ttt.adapt(scenes, lymph_node, None, "reinhard", stride=64), "expected")
+    assert ttt.load_model("model").fingerprint == ttt.load_model("expected").fingerprint
     assert run("two.ome.tif", "--centre", 90, command="context") == 0
     assert sorted(path.parent.name for path in Path("out").glob("*/context.csv")) == ["two.ome", "two.ome-scene-1"]
 

@@ -17,9 +17,9 @@ COMMANDS = {
     "slides": f"train {SLIDES} --annot={SECRET}-drawn --mpp 0.5 --patch-px 64 --test-sl {SECRET}1 {SMALL}",
     "patches": f"train {SECRET}.csv --mpp 0.5 --test {SECRET}-test {SMALL}",
     "sweep": f"train {SECRET}.csv --mpp 0.5 --test-slides {SECRET}0 {SECRET}1 --sweep 0.1 {SMALL}",
-    "domains": f"train {SECRET}.csv --mpp 0.5 --leave-one-domain-out 0 --task none {SMALL}",
+    "domains": f"train {SECRET}.csv --mpp 0.5 --leave-one-domain-out 0 --validation 0.3 {SMALL}",
     "adapted": f"adapt {SLIDES} --model lymph-node --stride 96 --method cyclegan --translator {SECRET}-translator",
-    "profiled": f"profile {SLIDES} --model lymph-node",
+    "profiled": f"profile {SLIDES} --model lymph-node --task none",
     "pixelcnn": f"pixelcnn {SECRET}-test --mpp 1 --steps 1",
     "translator": f"cyclegan --source {SLIDES}/{SECRET}0.tiff --target {SECRET}-test --mpp 1 --steps 1 --batch-size 1",
 }
@@ -31,7 +31,7 @@ def lab(tmp_path_factory, nest, lymph_node):
     (folder / SLIDES).mkdir()
     (folder / f"{SECRET}-drawn").mkdir()
     for number in range(2):
-        write_slide(folder / SLIDES / f"{SECRET}{number}.tiff", nest.read(600 * number, 600, 600, 600))
+        write_slide(folder / SLIDES / f"{SECRET}{number}.tiff", nest.read(600 * number, 600, 600, 640))
         shapes = [feature("a", 0, 0, 300), feature("b", 300, 300, 300)]
         (folder / f"{SECRET}-drawn/{SECRET}{number}.geojson").write_text(json.dumps(shapes))
     lines = ["path,label,slide,domain"]

@@ -12,6 +12,7 @@ import pytest
 from cohort_support import run, small_slide, summary_rows
 from support import damage_tile, write_slide
 
+import napari_ttt as ttt
 from napari_ttt.cli import predict
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import draft_in, require_writable
@@ -110,7 +111,9 @@ def test_context_runs_again_after_ctrl_c(monkeypatch, capsys):
 
 @pytest.mark.parametrize("command", ["context", "report"])
 def test_the_precision_that_ran_is_printed(monkeypatch, capsys, command):
-    monkeypatch.setattr("napari_ttt.models.network.Network.needs_fp32", True)
+    model = ttt.load_model("lymph-node")
+    model.network.needs_fp32 = True
+    monkeypatch.setattr("napari_ttt.cli.slide_runs.given_model", lambda _: model)
     assert run("a.tif", "--region", 0, 0, 150, 150, "--device", "cpu", "--precision", "bf16", command=command) == 0
     assert capsys.readouterr().out.endswith("(CPU, fp32).\n")
 

@@ -49,9 +49,7 @@ class Summary:
             row = dict.fromkeys(filter(None, header), "")
             for name, cell in itertools.zip_longest(header, cells, fillvalue=""):
                 if cell and (not name or row[name]):
-                    raise Error(
-                        f"Line {number} of {self.path} has {cell!r} in a column with no name of its own: name it."
-                    )
+                    raise Error(f"Line {number} of {self.path} has {cell!r} in a column that needs a name of its own.")
                 if cell:
                     row[name] = cell
             rows.append(row)

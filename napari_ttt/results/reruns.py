@@ -52,6 +52,8 @@ def add_result(draft: Path, folder: Path, files: Sequence[str]) -> None:
     earlier = read_record(folder / files[-1]) or {}
     earlier_tables = (_checksum(folder / table), earlier.get("tables_sha256", {}).get(table))
     has_same_table = digest(draft / table) in earlier_tables
+    if has_same_table and is_whole(folder, earlier) and _says_the_same(earlier, read_json(draft / files[-1]) or {}):
+        return
     for name in files:
         is_made = (draft / name).exists()
         if _checksum(draft / name) == _checksum(folder / name) or (has_same_table and not is_made):
@@ -60,6 +62,11 @@ def add_result(draft: Path, folder: Path, files: Sequence[str]) -> None:
             _set_aside(folder / name)
         if is_made:
             (draft / name).rename(folder / name)
+
+
+def _says_the_same(first: Record, second: Record) -> bool:
+    """The checksums do not count, since each GeoJSON file has ids of its own."""
+    return all(first.get(name) == value for name, value in second.items() if name != "tables_sha256")
 
 
 def _checksum(path: Path) -> str | None:
