@@ -156,10 +156,10 @@ def test_a_summary_that_a_spreadsheet_saved_keeps_its_rows_and_notes():
     assert run("a.tif", "007.tif") == 0
     before = summary_rows()
     path = Path("out/predict-summary.csv")
-    header, *rows = path.read_text().replace(",", ";").splitlines()
+    header, *rows = path.read_text().replace(",", ";").replace(".", ",").replace(",tif", ".tif").splitlines()
     rows = [f"{rows[0].removeprefix('00')};check margin;", f"{rows[1]};;", ";;;total", ";;;mean"]
     path.write_text("\r\n".join([f"{header.upper()};Note;", *rows]), encoding="utf-8-sig")
-    assert run("a.tif", "007.tif") == 0
+    assert run("007.tif") == 0
     first, second, *own = ({name.lower(): cell for name, cell in row.items()} for row in summary_rows())
     assert [first, second] == [{**before[0], "note": "check margin"}, {**before[1], "note": ""}]
     assert [row["error"] for row in own] == ["total", "mean"]

@@ -21,6 +21,7 @@ _FIRST_COLUMNS = ("folder", "slide", "status", "error")
 _TEXT_COLUMNS = (*_FIRST_COLUMNS, "model", "reference")
 _CLASS_COLUMNS = ("mm2_", "percent_")
 _ANY_FOLDERS = r"(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+"
+_DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 Row = dict[str, str]
 
 
@@ -59,6 +60,8 @@ class Summary:
         """The rows of other slides stay, and so does that of a slide whose results outlast a failed rerun."""
         with claimed(self.path):
             table = _Table(self.read())
+            figures = [pair for outcome in outcomes for pair in (outcome.figures or {}).items()]
+            table.restore_decimal_points({name for name, value in figures if isinstance(value, float)})
             for row in _skipped_rows(passed_over):
                 table.skip(row)
             for outcome in outcomes:
@@ -93,6 +96,13 @@ class _Table:
         self._by_folder = {_key(row["folder"]): row for row in rows if row["folder"]}
         self._by_slide = {_key(row["slide"]): row for row in rows}
 
+    def restore_decimal_points(self, columns: Iterable[str]) -> None:
+        """A spreadsheet's decimal commas would otherwise lie in one column with the points of new rows."""
+        for name in filter(None, (self._spellings.get(name_key(name)) for name in columns)):
+            for row in self.rows:
+                if _DECIMAL_COMMA.fullmatch(row[name]):
+                    row[name] = row[name].replace(",", ".")
+
     def skip(self, row: Row) -> None:
         if _key(row["slide"]) not in self._by_slide:
             self.rows.append(row)
@@ -107,7 +117,7 @@ class _Table:
         if earlier is None:
             self.rows.append(row)
             return
-        if row["status"] == "failed" and earlier["status"].lower() == "done":
+        if row["status"] == "failed" and earlier["status"].lower() != "failed":
             if has_results:
                 return
             earlier.update(dict.fromkeys(earlier, ""))

@@ -34,7 +34,7 @@ def require_same_slide(folder: Path, slide: Slide, own_records: Sequence[str]) -
         recorded = read_run(path).slide
         if recorded.is_of(slide):
             continue
-        has_same_name = printable(recorded.name) == printable(slide.path.name)
+        has_same_name = recorded.name == printable(slide.path.name)
         has_same_size = (recorded.width, recorded.height) == (slide.width, slide.height)
         if not (has_same_name and has_same_size and is_of_damaged_copy(read_json(path) or {})):
             raise Error(

@@ -24,7 +24,7 @@ from napari_ttt.results.tables import (
 from napari_ttt.shift.likelihood import Likelihood
 from napari_ttt.shift.measure import Shift
 from napari_ttt.shift.verdict import STRONG_RATIO
-from napari_ttt.slides.slide import printable
+from napari_ttt.slides.slide import printable, scene_name
 
 SHIFT_FILES = ("shift.csv", "shift.json")
 SHIFT_MAP_FILES = ("shift-map.csv", "shift-map.json")
@@ -77,7 +77,7 @@ def write_ranking(out: Path, newest: Path) -> list[Record]:
 
 def slide_name(record: Record) -> str:
     slide = record["slide"]
-    return printable(slide["name"]) + (f" (scene {slide['scene']})" if slide.get("scene_count", 1) > 1 else "")
+    return scene_name(Path(slide["name"]), slide.get("scene", 1), slide.get("scene_count", 1))
 
 
 def _rank(out: Path, newest: Path) -> list[Record]:

@@ -5,10 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import openslide
-
 from napari_ttt.errors import Error
 from napari_ttt.slides.formats import PICTURE_SUFFIXES, looks_like_slide, refuse_unreadable_format
+from napari_ttt.slides.readers.scanner_files import dicom_series
 
 _MIRAX_SETTINGS = "slidedat.ini"
 _APPLE_DOUBLE = "._"
@@ -100,13 +99,12 @@ def _is_or_holds_slide(path: Path) -> bool:
 
 def _dicom_slides(folder: Path, files: Sequence[Path]) -> list[Path]:
     """The folder where it is one slide. Otherwise a file of each slide, and each file that does not open."""
-    by_series: dict[str, Path] = {}
+    by_series: dict[object, Path] = {}
     unopened = []
-    for path in filter(_is_dicom, files):
-        try:
-            with openslide.OpenSlide(path) as slide:
-                by_series.setdefault(slide.properties["dicom.SeriesInstanceUID"], path)
-        except (openslide.OpenSlideError, KeyError):
+    for path in filter(_may_be_dicom, files):
+        if series := dicom_series(path):
+            by_series.setdefault(series, path)
+        elif path.suffix.lower() == ".dcm":
             unopened.append(path)
     if not by_series:
         return [folder] if unopened else []
@@ -115,10 +113,7 @@ def _dicom_slides(folder: Path, files: Sequence[Path]) -> list[Path]:
     return [folder] if len(slides) == 1 and not has_mirax else slides
 
 
-def _is_dicom(path: Path) -> bool:
+def _may_be_dicom(path: Path) -> bool:
     """An archive exports its files with no extension, or under a UID."""
     suffix = path.suffix.lower()
-    if suffix == ".dcm":
-        return True
-    may_be = suffix in (".dicom", ".ima") or not suffix[1:].isalpha()
-    return may_be and path.is_file() and openslide.OpenSlide.detect_format(path) == "dicom"
+    return (suffix in (".dcm", ".dicom", ".ima") or not suffix[1:].isalpha()) and path.is_file()
