@@ -120,7 +120,7 @@ def test_the_other_commands_take_every_scene(scenes, lymph_node):
 
 def test_a_scene_never_takes_anothers_annotations(scenes, capsys):
     Path("drawn").mkdir()
-    Path("drawn/two.ome.geojson").write_text(json.dumps([feature("tumour", 0, 0, 300)]))
+    Path("drawn/two.ome-scene-2.geojson").write_text(json.dumps([feature("tumour", 0, 0, 300)]))
     assert run("two.ome.tif", "--annotations", "drawn") == 1
     assert [row["status"] for row in summary_rows()] == ["done", "failed"]
     Path("drawn/two.ome-scene-1.geojson").write_text(json.dumps([feature("normal", 0, 0, 400)]))

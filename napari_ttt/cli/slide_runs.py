@@ -18,7 +18,6 @@ from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
 from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
-from napari_ttt.cli.scene_annotations import annotation_source
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import claimed, clear_dead_drafts, explaining_unusable_paths, require_writable
 from napari_ttt.inference.engine import engine_for
@@ -116,16 +115,10 @@ class SlideRuns:
         slide = self._opening.open(listed)
         if not self.options.overwrite:
             require_same_slide(folder, slide, own_records)
-        annotated = annotations_for(slide, self.model, self._annotation_options(listed))
+        annotated = annotations_for(slide, self.model, self.options)
         region = annotated.region if annotated else self._region
         record = describe_run(slide, self.model, self.keywords, region)
         return SlideRun(slide, self.model, region, annotated, {**self.keywords, "progress": progress}, folder, record)
-
-    def _annotation_options(self, listed: Listed) -> Namespace:
-        if self.options.annotations is None:
-            return self.options
-        source, slide_count = annotation_source(listed, self.options.annotations, len(self.options.slides))
-        return Namespace(**{**vars(self.options), "annotations": source, "slides": self.options.slides[:slide_count]})
 
     def with_request(self, record: Record, settings: Record, labels: np.ndarray | None) -> Record:
         """The record, with a checksum of all that its result depends on."""

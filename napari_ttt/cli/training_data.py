@@ -10,7 +10,6 @@ import numpy as np
 from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_opening_options, given_opening
-from napari_ttt.cli.scene_annotations import annotation_source
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, is_patch_list, read_labelled
 from napari_ttt.inference.listing import class_folders
@@ -115,7 +114,7 @@ def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatc
     drawn = []
     for listed in found:
         slide = opening.open(listed)
-        path = annotations_file(slide, *annotation_source(listed, options.annotations, len(found)))
+        path = annotations_file(slide, options.annotations, len(found))
         drawn.append((slide, read_annotations(path, slide, cropped=not options.no_crop)))
     cutter = mask_annotated if settings.segment else cut_annotated
     return cutter(drawn, _cut(settings), parse_class_map(options.class_map), options.stride)

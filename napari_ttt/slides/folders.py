@@ -7,6 +7,7 @@ from pathlib import Path
 
 from napari_ttt.errors import Error
 from napari_ttt.slides.formats import PICTURE_SUFFIXES, looks_like_slide, refuse_unreadable_format
+from napari_ttt.slides.readers.base import Unreadable
 from napari_ttt.slides.readers.scanner_files import dicom_series
 
 _MIRAX_SETTINGS = "slidedat.ini"
@@ -56,8 +57,8 @@ def why_unreadable(slide: Path) -> str:
     """Where that is known without opening it, and otherwise nothing."""
     try:
         refuse_unreadable_format(slide)
-    except Error as error:
-        return str(error)
+    except Unreadable as error:
+        return f"{slide.name} {error}"
     if slide.is_dir() and _is_mirax_without_index(slide, [path.name for path in slide.iterdir()]):
         return f"{slide.name} is the data of a MIRAX slide: put {slide.name}.mrxs beside it, and give that."
     return ""
@@ -70,7 +71,7 @@ def _refuse(error: OSError) -> None:
 def _is_unreadable_format(folder: Path) -> bool:
     try:
         refuse_unreadable_format(folder)
-    except Error:
+    except Unreadable:
         return True
     return False
 
