@@ -13,7 +13,8 @@ import filelock
 
 from napari_ttt.errors import Error
 
-_DRAFT = re.compile(r"(\.draft-[0-9a-f]{16})(\.lock)?")
+_SCRATCH = re.compile(r"\.draft-[0-9a-f]{16}")
+_DRAFT = "draft"
 
 
 def folder_name(slide: Path) -> str:
@@ -84,25 +85,38 @@ def replacing(folder: Path, names: Sequence[str]) -> Iterator[Path]:
 @contextmanager
 def draft_in(folder: Path) -> Iterator[Path]:
     """Yield a hidden folder that lasts as long as the block. A lock beside it shows that its writer is alive."""
-    draft = folder / f".draft-{secrets.token_hex(8)}"
     with _explaining_unwritable(folder):
         folder.mkdir(parents=True, exist_ok=True)
         clear_dead_drafts(folder)
-        with _locked(folder / f"{draft.name}.lock", blocking=True):
-            try:
-                draft.mkdir()
-                yield draft
-            finally:
-                shutil.rmtree(draft, ignore_errors=True)
+        scratch = folder / f".draft-{secrets.token_hex(8)}"
+        scratch.mkdir()
+        with _emptying(scratch) as draft:
+            draft.mkdir()
+            yield draft
 
 
 def clear_dead_drafts(folder: Path) -> None:
     """Remove what killed processes left in the folder."""
-    for path in folder.glob(".draft-*"):
-        if match := _DRAFT.fullmatch(path.name):
-            # A live writer's lock gives filelock.Timeout, which is an OSError, as is another user's.
-            with suppress(OSError), _locked(folder / f"{match[1]}.lock", blocking=False):
-                shutil.rmtree(folder / match[1], ignore_errors=True)
+    for scratch in folder.glob(".draft-*"):
+        # A live writer's lock gives filelock.Timeout, which is an OSError. It is taken before the draft is made.
+        with suppress(OSError):
+            if _SCRATCH.fullmatch(scratch.name) and (scratch / _DRAFT).exists():
+                with _emptying(scratch):
+                    pass
+
+
+@contextmanager
+def _emptying(scratch: Path) -> Iterator[Path]:
+    """Lock a scratch folder, yield the path of its draft, and remove both."""
+    try:
+        with _locked(scratch / "lock", blocking=False):
+            try:
+                yield scratch / _DRAFT
+            finally:
+                shutil.rmtree(scratch / _DRAFT, ignore_errors=True)
+    finally:
+        with suppress(OSError):  # it is not empty where its writer is alive
+            scratch.rmdir()
 
 
 @contextmanager

@@ -173,7 +173,7 @@ def test_a_killed_runs_draft_and_claim_go_and_a_live_draft_stays():
         "with claimed(folder, purpose='predict'), draft_in(folder): os.kill(os.getpid(), 9)"
     )
     assert subprocess.run([sys.executable, "-c", code]).returncode == -signal.SIGKILL
-    assert len(list(Path("out").rglob(".*"))) == 4
+    assert len(list(Path("out").rglob(".*"))) == 3
     assert run("a.tif") == 0
     assert list(Path("out").rglob(".*")) == [Path("out/a/.draft-notes")]
     with draft_in(Path("out")) as live:
