@@ -103,8 +103,8 @@ def test_labels_match_names_and_the_smallest_shape_wins(tmp_path, nest):
     annotations, classes = read(tmp_path, nest, shapes), ["normal", "tumour"]
     boxes = np.array([[x, 0, 10, 10] for x in (0, 10, 20, 30, 40)])
     assert annotations.unmatched(classes) == ["benign", "ink"]
-    assert annotations.labels(boxes, classes).tolist() == [1, 1, 1, -1, -1]
-    assert annotations.labels(boxes, classes, {"Benign": "Normal", "*": "normal"}).tolist() == [1, 0, 1, -1, 0]
+    assert annotations.labels(boxes, classes).tolist() == [1, -1, -1, -1, -1]
+    assert annotations.labels(boxes, classes, {"Benign": "Normal", "*": "normal"}).tolist() == [1, 0, -1, -1, 0]
     with pytest.raises(ttt.Error, match="no class 'fat'"):
         annotations.labels(boxes, classes, {"ink": "fat"})
 

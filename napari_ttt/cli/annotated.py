@@ -9,10 +9,13 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
-from napari_ttt.slides.annotations.reading import annotation_file_for, read_annotations
+from napari_ttt.slides.annotations.finding import annotation_file_for, expected_name
+from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
+
+_MAX_NAMES = 20
 
 
 class Annotated(NamedTuple):
@@ -32,7 +35,8 @@ def add_annotation_options(parser: ArgumentParser, place: _ActionsContainer) -> 
         nargs="+",
         default=[],
         metavar="NAME=CLASS",
-        help="the class for an annotation's name; '*=CLASS' labels all other tissue, and takes the whole slide",
+        help="the class for an annotation's name; NAME= leaves its shapes out; "
+        "'*=CLASS' labels all other tissue, and takes the whole slide",
     )
     parser.add_argument(
         "--no-crop",
@@ -47,27 +51,36 @@ def annotations_for(slide: Slide, model: Model, options: Namespace) -> Annotated
             raise Error("--class-map names the classes of annotations: give --annotations too.")
         return None
     path = annotations_file(slide, options.annotations, len(options.slides))
-    annotations, mapping = (
-        read_annotations(path, slide, cropped=not options.no_crop),
-        parse_class_map(options.class_map),
-    )
+    annotations = read_annotations(path, slide, cropped=not options.no_crop)
+    mapping = parse_class_map(options.class_map)
     annotations.require_on_slide()
     annotations.labels(np.empty((0, 4)), model.classes, mapping)  # a misspelt class fails now, not after the work
+    region = None if mapping.get(EVERYTHING_ELSE) else annotations.region_for(model.classes, mapping)
     print(annotations.summary, file=sys.stderr)
     if unmatched := annotations.unmatched(model.classes, mapping):
-        print(f"Not scored, with no class in the model or --class-map: {', '.join(unmatched[:20])}", file=sys.stderr)
-    return Annotated(annotations, mapping, None if mapping.get(EVERYTHING_ELSE) else annotations.region())
+        more = f" and {len(unmatched) - _MAX_NAMES:,} more" if len(unmatched) > _MAX_NAMES else ""
+        names = ", ".join(unmatched[:_MAX_NAMES])
+        print(f"Not scored, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
+    return Annotated(annotations, mapping, region)
 
 
 def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
+    """`slide_count` counts each scene."""
     if given.is_dir():
-        return annotation_file_for(slide.path, given)
+        return annotation_file_for(slide, given)
     if slide_count > 1:
-        raise Error(f"{given.name} is one slide's annotations: for several slides, give a folder.")
+        raise Error(
+            f"{given.name} is one slide's annotations: for several slides or scenes, "
+            f"give a folder with a file for each, such as {expected_name(slide)}."
+        )
     return given
 
 
 def parse_class_map(pairs: list[str]) -> dict[str, str | None]:
-    for pair in (pair for pair in pairs if "=" not in pair):
-        raise Error(f"{pair!r} cannot be read: write --class-map as in malignant=tumour.")
-    return {name.strip(): to.strip() or None for name, _, to in (pair.rpartition("=") for pair in pairs)}
+    mapping = {}
+    for pair in pairs:
+        name, _, to = pair.rpartition("=")
+        if not name.strip():
+            raise Error(f"{pair!r} cannot be read: write --class-map as in malignant=tumour.")
+        mapping[name.strip()] = to.strip() or None
+    return mapping

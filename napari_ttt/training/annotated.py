@@ -1,6 +1,6 @@
 """Labelled patches cut from slides by their annotations. They stay in the slides until a batch needs them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +10,8 @@ from napari_ttt.inference.labelled import LabelledPatches, slide_key
 from napari_ttt.inference.patches import JoinedPatches
 from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.names import name_key
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, UNNAMED, Annotations
+from napari_ttt.slides.annotations.exclusions import is_reserved
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, UNNAMED, Annotations, ClassMap
 from napari_ttt.slides.slide import Slide
 from napari_ttt.training.masked import Masks, from_masks
 
@@ -25,14 +26,13 @@ class Cut:
 
 
 Drawn = Sequence[tuple[Slide, Annotations]]
-ClassMap = Mapping[str, str | None]
 
 
 def cut_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None = None) -> LabelledPatches:
     """A patch takes the class over its centre."""
     classes, parts, labels, slides, regions = _classes(drawn, mapping), [], [], [], []
     for slide, annotations in drawn:
-        patches = _select(slide, annotations, cut, mapping, stride)
+        patches = _select(slide, annotations, cut, classes, mapping, stride)
         found = annotations.labels(patches.boxes, classes, mapping)
         parts.append(patches := patches.subset(np.flatnonzero(found >= 0)))
         labels.append(found[found >= 0])
@@ -46,21 +46,30 @@ def cut_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None 
 def mask_annotated(drawn: Drawn, cut: Cut, mapping: ClassMap, stride: int | None = None) -> LabelledPatches:
     """Each pixel takes the class over it."""
     classes = _classes(drawn, mapping)
-    parts = [Masks(_select(slide, each, cut, mapping, stride), each.painter(classes, mapping)) for slide, each in drawn]
+    parts = [
+        Masks(_select(slide, annotations, cut, classes, mapping, stride), annotations.painter(classes, mapping))
+        for slide, annotations in drawn
+    ]
     return from_masks(parts, classes)
 
 
 def _classes(drawn: Drawn, mapping: ClassMap) -> tuple[str, ...]:
-    """The annotations' names, as `mapping` renames, merges or drops them."""
-    mapped = set(map(name_key, mapping))
-    own = (name for _, annotations in drawn for name in annotations.names if name_key(name) not in {*mapped, UNNAMED})
+    """The annotations' names, as `mapping` renames, merges or drops them. An exclusion is no class."""
+    taken = {*map(name_key, mapping), UNNAMED}
+    names = (name for _, annotations in drawn for name in annotations.names)
+    own = (name for name in names if name_key(name) not in taken and not is_reserved(name))
     spellings = {name_key(name): name for name in (*own, *filter(None, mapping.values()))}
     return tuple(spellings[key] for key in sorted(spellings))
 
 
-def _select(slide: Slide, annotations: Annotations, cut: Cut, mapping: ClassMap, stride: int | None) -> SlidePatches:
+def _select(
+    slide: Slide, annotations: Annotations, cut: Cut, classes: Sequence[str], mapping: ClassMap, stride: int | None
+) -> SlidePatches:
+    # The labels leave out what is dropped, so that a slide with nothing else gives no patches, and no error.
+    renamed = {name: to for name, to in mapping.items() if to is not None}
     try:
         annotations.require_on_slide()
-        return select_patches(slide, cut, None if mapping.get(EVERYTHING_ELSE) else annotations.region(), stride, True)
+        region = None if EVERYTHING_ELSE in renamed else annotations.region_for(classes, renamed)
+        return select_patches(slide, cut, region, stride, True)
     except Error as error:
-        raise Error(f"{slide.path.name}: {error}") from error
+        raise Error(f"{slide.name}: {error}") from error

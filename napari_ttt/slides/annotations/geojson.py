@@ -1,44 +1,95 @@
-"""QuPath's GeoJSON, in all the shapes that its versions write."""
+"""GeoJSON, as QuPath's versions and the Python libraries write it."""
 
+import ast
+import json
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import shapely
 
-from napari_ttt.slides.annotations.shapes import UNNAMED, Shape, area_of
+from napari_ttt.slides.annotations.areas import area_of
+from napari_ttt.slides.annotations.shapes import UNNAMED, LeftOut, Shape, shape_or_line
 
 _WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
+# The properties that hold a class, the surest first. A table flattens classification.name to the second.
+_CLASS_KEYS = ("classification", "classification_name", "class", "class_name", "classname", "label", "name")
+_DETECTIONS = ("cell", "detection", "tile", "PathCellObject", "PathDetectionObject", "PathTileObject")
 
 
-def geojson_shapes(node: Any, name: str = UNNAMED) -> Iterator[Shape]:
-    """Of a collection, a bare list, one feature or a bare geometry."""
+class _Found(NamedTuple):
+    shape: Shape | LeftOut
+    is_unclassified_detection: bool
+
+
+def geojson_shapes(document: Any) -> list[Shape | LeftOut]:
+    """Of a collection, a bare list, one feature, a bare geometry or QuPath's hierarchy."""
+    found = list(_walk(document))
+    if not any(isinstance(shape, Shape) and not is_detection for shape, is_detection in found):
+        return [each.shape for each in found]
+    # Nobody drew these, and they would take the class from the tissue under them.
+    return [LeftOut.DETECTION if is_detection else shape for shape, is_detection in found]
+
+
+def _walk(node: Any, name: str = UNNAMED, is_unclassified_detection: bool = False) -> Iterator[_Found]:
     if isinstance(node, list):
         for each in node:
-            yield from geojson_shapes(each, name)
-        return
-    kind = node["type"]
-    if kind == "FeatureCollection":
-        yield from geojson_shapes(node["features"])
-    elif kind == "Feature":
-        properties = node.get("properties") or {}
-        if node.get("geometry"):
-            yield from geojson_shapes(node["geometry"], _class_name(properties))
-        yield from geojson_shapes(properties.get("childObjects") or node.get("childObjects") or [])
-    elif kind == "GeometryCollection":
-        yield from geojson_shapes(node["geometries"], name)
-    elif kind in ("Polygon", "MultiPolygon"):
-        polygons = [node["coordinates"]] if kind == "Polygon" else node["coordinates"]
-        parts = [area for rings in polygons if rings and (area := area_of(rings[0], rings[1:]))]
-        yield Shape(shapely.union_all(parts) if parts else None, name)
-    elif kind in _WITHOUT_AREA:
-        yield Shape(None, name)
+            yield from _walk(each, name, is_unclassified_detection)
+    elif not isinstance(node, dict):
+        raise ValueError(f"it has {node!r} in the place of a shape")
+    elif "root" in node and "type" not in node:
+        yield from _walk(node["root"])
+    elif node["type"] == "FeatureCollection":
+        yield from _walk(node["features"])
+    elif node["type"] == "Feature":
+        yield from _walk_feature(node)
+    elif node["type"] == "GeometryCollection":
+        yield from _walk(node["geometries"], name, is_unclassified_detection)
     else:
+        yield _Found(shape_or_line(_area(node), name), is_unclassified_detection)
+
+
+def _walk_feature(feature: dict[str, Any]) -> Iterator[_Found]:
+    # Some programs put QuPath's properties on the feature itself.
+    facts = {key.lower(): value for key, value in {**feature, **(feature.get("properties") or {})}.items()}
+    names = (_class_name(facts.get(key)) for key in _CLASS_KEYS)
+    name = next(filter(None, names), UNNAMED)
+    is_detection = any(facts.get(key) in _DETECTIONS for key in ("objecttype", "object_type", "id"))
+    descendants = facts.get("childobjects") or facts.get("children")
+    if feature["geometry"]:
+        yield from _walk(feature["geometry"], name, is_detection and name == UNNAMED)
+    elif not descendants:
+        yield _Found(LeftOut.EMPTY, False)
+    if isinstance(descendants, list):
+        yield from _walk([child for child in descendants if isinstance(child, dict)])  # others are only ids
+
+
+def _area(geometry: dict[str, Any]) -> shapely.Geometry | None:
+    kind = geometry["type"]
+    if kind in _WITHOUT_AREA:
+        return None
+    if kind not in ("Polygon", "MultiPolygon"):
         raise ValueError(f"{kind!r} is no GeoJSON type")
+    polygons = [geometry["coordinates"]] if kind == "Polygon" else geometry["coordinates"]
+    parts = [area for rings in polygons if rings and (area := area_of(rings[0], rings[1:]))]
+    return shapely.union_all(parts) if parts else None
 
 
-def _class_name(properties: dict[str, Any]) -> str:
-    found = properties.get("classification")
-    if isinstance(found, dict):
-        found = found.get("name") or ": ".join(found.get("names", ()))
-    names = (found, *(properties.get(key) for key in ("class", "label", "name")))
-    return next((text for name in names if name is not None and (text := str(name).strip())), UNNAMED)
+def _class_name(value: Any) -> str:
+    """Empty where there is none. A derived class is spelt as in QuPath: "Tumor: Positive"."""
+    if isinstance(value, str) and value.lstrip().startswith("{"):
+        value = _parsed(value.strip())
+    if isinstance(value, dict):
+        if value and not value.keys() & {"name", "names", "color", "colorRGB"}:
+            raise ValueError(f"the class {value} has no name")
+        value = value.get("names") or [value.get("parentClass"), value.get("name")]
+    if isinstance(value, list):
+        return ": ".join(filter(None, map(_class_name, value)))
+    if isinstance(value, float) and (value.is_integer() or value != value):
+        # A table's column of whole numbers becomes floats where one is missing.
+        return f"{value:.0f}" if value.is_integer() else ""
+    return "" if value in (None, "null") else str(value).strip()
+
+
+def _parsed(text: str) -> Any:
+    """A table's column holds a classification as JSON, or as Python prints it."""
+    return ast.literal_eval(text) if text.startswith("{'") else json.loads(text)
