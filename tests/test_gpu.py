@@ -1,4 +1,4 @@
-"""The rest of the suite runs on a GPU where there is one. These check it against the CPU."""
+"""The rest of the suite runs on CUDA where there is one. These check it, or MPS, against the CPU."""
 
 import numpy as np
 import pytest
@@ -9,8 +9,10 @@ import napari_ttt as ttt
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.inference.runtime import choose_runtime
 
-pytestmark = pytest.mark.skipif(choose_runtime().device.type == "cpu", reason="needs CUDA or MPS")
+GPU = "mps" if torch.backends.mps.is_available() else choose_runtime().device.type
+pytestmark = pytest.mark.skipif(GPU == "cpu", reason="needs CUDA or MPS")
 REGION = ttt.Region.box(300, 800, 496, 496)
+ON_GPU = {"device": GPU}
 ON_CPU = {"device": "cpu", "precision": "fp32"}
 
 
@@ -18,7 +20,9 @@ ON_CPU = {"device": "cpu", "precision": "fp32"}
 @pytest.mark.parametrize("name", ["colorectal", "lymph-node"])
 def test_maps_are_at_parity_with_the_cpu(nest, name, precision):
     model = ttt.load_model(name)
-    ours, expected = (ttt.predict(nest, model, stride=40, **where) for where in ({"precision": precision}, ON_CPU))
+    ours, expected = (
+        ttt.predict(nest, model, stride=40, **where) for where in (ON_GPU | {"precision": precision}, ON_CPU)
+    )
     assert_parity(ours.probabilities, expected.probabilities)
 
 
@@ -26,21 +30,21 @@ def test_maps_are_at_parity_with_the_cpu(nest, name, precision):
 def test_adapting_repeats_and_agrees_with_the_cpu(nest, lymph_node, method, tinter):
     settings = {"memo": {"views": 4}, "ttt++": {"steps": 2}, "cyclegan": {"translator": tinter}}.get(method, {})
     first, second, on_cpu = (
-        ttt.adapt(nest, lymph_node, REGION, method, **where, **settings) for where in ({}, {}, ON_CPU)
+        ttt.adapt(nest, lymph_node, REGION, method, **where, **settings) for where in (ON_GPU, ON_GPU, ON_CPU)
     )
     assert same_weights(first.network, second.network)
-    ours, expected = ttt.predict(nest, first, REGION), ttt.predict(nest, on_cpu, REGION, **ON_CPU)
+    ours, expected = ttt.predict(nest, first, REGION, **ON_GPU), ttt.predict(nest, on_cpu, REGION, **ON_CPU)
     assert np.abs(ours.probabilities - expected.probabilities).max(1).mean() <= 0.01
 
 
 def test_a_segmenter_agrees_with_the_cpu(nest, unet):
-    assert_parity(*(ttt.predict(nest, unet, REGION, **where).probabilities for where in ({}, ON_CPU)))
+    assert_parity(*(ttt.predict(nest, unet, REGION, **where).probabilities for where in (ON_GPU, ON_CPU)))
 
 
 def test_shift_and_context_agree_with_the_cpu(nest, lymph_node):
-    ours, expected = (ttt.measure_shift(nest, lymph_node, REGION, **where) for where in ({}, ON_CPU))
+    ours, expected = (ttt.measure_shift(nest, lymph_node, REGION, **where) for where in (ON_GPU, ON_CPU))
     assert (ours.score, ours.verdict) == (pytest.approx(expected.score, rel=0.01), expected.verdict)
-    ours, expected = (ttt.ablate_context(nest, lymph_node, REGION, **where) for where in ({}, ON_CPU))
+    ours, expected = (ttt.ablate_context(nest, lymph_node, REGION, **where) for where in (ON_GPU, ON_CPU))
     assert_parity(ours.probabilities, expected.probabilities)
 
 

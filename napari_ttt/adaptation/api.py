@@ -60,10 +60,11 @@ def configure(method: str, settings: dict[str, Any]) -> Method:
 
 
 def apply_method(method: Method, target: Target) -> Model:
-    outcome = method.run(target)
+    with target.runtime.exclusive:
+        outcome = method.run(target)
+        network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
     declined = outcome.network is None
     report = Report(method.name, method.model_dump(), target.seed, outcome.summary, declined, outcome.losses)
-    network = target.model.network if outcome.network is None else outcome.network.cpu().requires_grad_(False)
     methods = target.model.config.adapted_by + (() if declined else (method.name,))
     added = {
         "adapted_by": methods,

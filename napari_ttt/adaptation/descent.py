@@ -12,6 +12,7 @@ from torch import Tensor
 from napari_ttt.adaptation.method import Target
 from napari_ttt.errors import Error
 from napari_ttt.progress import Step
+from napari_ttt.tasks.tensors import beside
 
 _MAX_POOL = 1024
 _GPU_STEPS_AT_ONCE = 16
@@ -38,7 +39,7 @@ def descend(
     """The loss before each step and after the last, each on a fresh batch."""
     random, losses, unread = np.random.default_rng(target.seed), list[float](), []
     for step in range(steps + 1):
-        batch = pool[torch.from_numpy(random.permutation(len(pool))[:batch_size]).to(pool.device, non_blocking=True)]
+        batch = pool[beside(pool, random.permutation(len(pool))[:batch_size])]
         with torch.set_grad_enabled(step < steps), target.runtime.repeatable():
             with target.runtime.autocast():
                 loss = loss_of(batch, random)

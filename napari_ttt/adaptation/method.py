@@ -14,7 +14,7 @@ from torch import Tensor
 from napari_ttt.errors import Error
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import load_pixels
-from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress
@@ -33,12 +33,13 @@ class Target:
     def sample(self, count: int) -> Tensor:
         """Pixels of about `count` patches at most, equally from each slide, whatever the slides' order."""
         share = max(1, count // len(self.sources))
+        device = reading_device(self.runtime.device)
         samples = [
-            load_pixels(source.subset(source.sample_indices(share, self.seed)), self.runtime.device, self.progress)
+            load_pixels(source.subset(source.sample_indices(share, self.seed)), device, self.progress)
             for source in self.sources
         ]
         samples.sort(key=lambda pixels: hashlib.sha256(pixels[0].cpu().numpy().tobytes()).digest())
-        return torch.cat(samples)
+        return torch.cat(samples).to(self.runtime.device)
 
     def copy_network(self) -> Network:
         return copy.deepcopy(self.model.network).to(self.runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]

@@ -1,13 +1,14 @@
 """Replacing batch-norm statistics, layer by layer in one pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 
 import torch
 from torch import Tensor, nn
 
 from napari_ttt.adaptation.method import Target
+from napari_ttt.inference.probing import trial_values, works
 from napari_ttt.models.network import Network
 from napari_ttt.progress import Step
 
@@ -48,11 +49,31 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
 def _moments(maps: Tensor) -> Moments:
     """A few patches at a time, since a copy of them all in fp32 would be the largest thing in memory."""
     parts = maps.split(4)
-    found = [torch.batch_norm_update_stats(part.float(), None, None, 0.0) for part in parts]
+    measure = _fused_moments if maps.device.type != "mps" and fused_moments_work() else _plain_moments
+    found = [measure(part.float()) for part in parts]
     means, variances = (torch.stack(each) for each in zip(*found, strict=True))
     shares = means.new_tensor([len(part) / len(maps) for part in parts])[:, None]
     mean = (shares * means).sum(0)
     return mean, (shares * (variances + (means - mean) ** 2)).sum(0)
+
+
+def _plain_moments(maps: Tensor) -> Moments:
+    variance, mean = torch.var_mean(maps, (0, 2, 3), correction=0)
+    return mean, variance
+
+
+def _fused_moments(maps: Tensor) -> Moments:
+    """Faster, but the operator is not public and has no MPS kernel."""
+    return torch.batch_norm_update_stats(maps, None, None, 0.0)
+
+
+@cache
+def fused_moments_work() -> bool:
+    def trial() -> Iterator[tuple[Tensor, Tensor]]:
+        maps = trial_values(2, 3, 4, 5)
+        return zip(_fused_moments(maps), _plain_moments(maps), strict=True)
+
+    return works("the fused batch statistics", trial, tolerance=1e-4)
 
 
 def most_at_once(target: Target) -> int:

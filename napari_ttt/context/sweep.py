@@ -17,7 +17,7 @@ from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import map_chunks, missing_note
-from napari_ttt.inference.runtime import Runtime, choose_runtime
+from napari_ttt.inference.runtime import Runtime, choose_runtime, reading_device
 from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.model import Model
@@ -131,11 +131,12 @@ class ContextSweep:
         engine = engine_for(self.model.network, runtime)
         chunks = [chunk for chunk in self.patches.chunks(engine.chunk_size) if not self.is_done[:, chunk].all()]
         done = int(self.is_done.sum())
+        device = reading_device(runtime.device)
 
         def jobs() -> Iterator[tuple[int, np.ndarray, Tensor]]:
             for block in _blocks(chunks, _MEMORY_BYTES // (3 * self.borders.side_px**2)):
                 held = []
-                for indices, pixels in map_chunks(lambda pixels: pixels, self.patches, block, runtime.device):
+                for indices, pixels in map_chunks(lambda pixels: pixels, self.patches, block, device):
                     held.append((indices, pixels))
                     progress(Step("Removing context", done, self.is_done.size))
                 missing = np.setdiff1d(np.concatenate(block), np.concatenate([[], *(each for each, _ in held)]))

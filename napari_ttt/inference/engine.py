@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
-from napari_ttt.inference.kernels import fuse, has_kernels
+from napari_ttt.inference.kernels import fuse, has_kernels, has_lost_bf16_kernels
 from napari_ttt.inference.outputs import Outputs, in_order
 from napari_ttt.inference.patches import Layout, Patches
 from napari_ttt.inference.reading import backing_off, map_chunks
 from napari_ttt.inference.rounding import in_precision, rounds_safely
-from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.inference.taps import collecting, tapped
 from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
@@ -52,16 +52,26 @@ class Engine:
         self._patch_step = network.patch_step
         if self._patch_step:
             self.chunk_size = 1 if on_cpu else 16
-        # A step on each patch trains the batch norms too, so they stay.
-        exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
-        self._plain = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self._passes = [_Pass(self._tuned("fp32"), "fp32", 0)]  # the coarsest first
-        if (precision := runtime.precision) != "fp32" and not network.needs_fp32:
-            reduced = self._tuned(precision)
-            with runtime.turn, runtime.repeatable():
-                if not network.is_foreign or rounds_safely(reduced, self._passes[0].network, runtime.device):
-                    self._passes.insert(0, _Pass(reduced, precision, _NEAR_TIE[precision]))
-        self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
+        with runtime.exclusive:
+            # A step on each patch trains the batch norms too, so they stay.
+            exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
+            self._plain = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._passes = self._passes_for(network)
+            self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
+
+    def _passes_for(self, network: Network) -> list[_Pass]:
+        """The coarsest first."""
+        exact = _Pass(self._tuned("fp32"), "fp32", 0)
+        precision = self.runtime.precision
+        if precision == "fp32" or network.needs_fp32:
+            return [exact]
+        if self._is_on_cpu and precision == "bf16" and has_lost_bf16_kernels():
+            return [exact]  # the public convolution rounds its bias too, and misses parity
+        reduced = self._tuned(precision)
+        with self.runtime.turn, self.runtime.repeatable():
+            if network.is_foreign and not rounds_safely(reduced, exact.network, self.runtime.device):
+                return [exact]
+        return [_Pass(reduced, precision, _NEAR_TIE[precision]), exact]
 
     def _tuned(self, precision: str) -> Network:
         network = in_precision(self._plain, precision)
@@ -99,9 +109,12 @@ class Engine:
         self, pixels: Tensor, layers: Sequence[str] = (), mask: Mask | None = None, layout: Layout | None = None
     ) -> Outputs:
         """`mask` hides part of the patches from the prediction, but not from a per-patch step."""
-        parts = backing_off(
-            lambda rows: self._route(pixels[rows[0] : rows[-1] + 1], layers, mask, layout), np.arange(len(pixels))
-        )
+
+        def run_rows(rows: np.ndarray) -> Outputs:
+            return self._route(pixels[rows[0] : rows[-1] + 1].to(self.runtime.device), layers, mask, layout)
+
+        with self.runtime.exclusive:
+            parts = backing_off(run_rows, np.arange(len(pixels)))
         return parts[0][1] if len(parts) == 1 else in_order(parts)
 
     def _route(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
@@ -167,7 +180,12 @@ class Engine:
     ) -> Iterator[tuple[np.ndarray, Outputs]]:
         """Each chunk's indices and outputs. `order` decides which chunk is next, and never changes a result."""
         chunks = order(patches.chunks(self.chunk_size_for(patches)))
-        return map_chunks(partial(self.run, layers=layers, layout=patches.layout), patches, chunks, self.runtime.device)
+        run = partial(self.run, layers=layers, layout=patches.layout)
+        if self.runtime.is_thread_safe:
+            return map_chunks(run, patches, chunks, self.runtime.device)
+        # The workers only read, since the caller may be holding the device.
+        read = map_chunks(lambda pixels: pixels, patches, chunks, reading_device(self.runtime.device))
+        return ((indices, run(pixels)) for indices, pixels in read)
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
         """Outputs for all intact patches, in their order."""

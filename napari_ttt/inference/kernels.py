@@ -1,15 +1,20 @@
 """The same network from oneDNN's fused kernels, on an x86 CPU."""
 
 from collections.abc import Iterator
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.inference.probing import trial_convolution, trial_values, works
+from napari_ttt.inference.runtime import PRECISIONS, cpu_has
 from napari_ttt.models.network import Network
 
 _BLOCKS = {(library, name) for library in ("timm", "torchvision") for name in ("BasicBlock", "Bottleneck")}
 _PLAIN_PARTS = (nn.Conv2d, nn.Identity, nn.ReLU)
+_NEEDED_INSTRUCTIONS = {"fp32": "avx2", "bf16": "avx512_bf16"}
+_TRIAL_TOLERANCES = {"fp32": 1e-4, "bf16": 0.015}
 
 
 class PackedConvolution(nn.Module):
@@ -68,8 +73,38 @@ class _StemPool(nn.Module):
 
 
 def has_kernels(device: torch.device, precision: str) -> bool:
-    supports = {"fp32": torch.cpu._is_avx2_supported(), "bf16": torch.cpu._is_avx512_bf16_supported()}
-    return device.type == "cpu" and torch.backends.mkldnn.is_available() and supports.get(precision, False)
+    if device.type != "cpu" or precision not in _NEEDED_INSTRUCTIONS:
+        return False
+    return torch.backends.mkldnn.is_available() and cpu_has(_NEEDED_INSTRUCTIONS[precision]) and kernels_work(precision)
+
+
+def has_lost_bf16_kernels() -> bool:
+    """Whether this CPU runs in bf16 by default, though torch lacks the kernels for it."""
+    return cpu_has(_NEEDED_INSTRUCTIONS["bf16"]) and not has_kernels(torch.device("cpu"), "bf16")
+
+
+@cache
+def kernels_work(precision: str) -> bool:
+    trial = partial(_try_kernels, PRECISIONS[precision])
+    return works(f"oneDNN's fused {precision} kernels", trial, _TRIAL_TOLERANCES[precision])
+
+
+def _try_kernels(dtype: torch.dtype) -> Iterator[tuple[Tensor, Tensor]]:
+    images = trial_values(2, 16, 7, 9).contiguous(memory_format=torch.channels_last)
+    convolution = trial_convolution(16)
+    expected = convolution(images)
+    bias = trial_values(16)
+    packed = PackedConvolution(convolution.to(dtype), bias)
+    yield packed(images.to(dtype)), expected
+    packed.has_relu = True
+    yield packed(images.to(dtype)), expected.relu()
+
+    rows = trial_values(2, 3, 16)
+    linear = nn.Linear(16, 16, device="meta")
+    linear.weight = nn.Parameter(trial_values(16, 16), requires_grad=False)
+    linear.bias = nn.Parameter(trial_values(16), requires_grad=False)
+    expected = linear(rows)
+    yield _Linear(linear.to(dtype))(rows.to(dtype)), expected
 
 
 def residual_blocks(network: Network) -> Iterator[tuple[str, Any]]:
@@ -121,4 +156,5 @@ def _fuse_stem(encoder: Any, watched: tuple[str, ...]) -> None:
 
 
 def _has_hooks(module: nn.Module) -> bool:
-    return bool(module._forward_hooks or module._forward_pre_hooks)
+    """torch has no public way to ask. Where the private one is gone, any module may have some."""
+    return any(getattr(module, name, True) for name in ("_forward_hooks", "_forward_pre_hooks"))

@@ -5,7 +5,7 @@ import torch
 
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.quantising import can_quantise, int8_blocks
+from napari_ttt.inference.quantising import can_quantise, int8_blocks, int8_works
 from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.inference.workers import parallel_map
@@ -21,7 +21,10 @@ _MAX_REDONE = 0.25  # with more near ties to redo, nothing is gained
 
 def engine_for_map(network: Network, runtime: Runtime, patches: Patches, progress: Progress = silent) -> Engine:
     engine = engine_for(network, runtime)
-    if not runtime.quantises or len(patches) < MIN_PATCHES or not can_quantise(plain := engine.plain_copy()):
+    if not runtime.quantises or len(patches) < MIN_PATCHES:
+        return engine
+    plain = engine.plain_copy()
+    if not (can_quantise(plain) and int8_works()):
         return engine
     progress(Step("Calibrating", 0, 1))
     sample = patches.subset(patches.sample_indices(_CALIBRATION_PATCHES + _TRIAL_PATCHES, seed=0))

@@ -4,12 +4,15 @@ The residual stream stays in fp32, each channel has its own scale, and rounding 
 can undo them.
 """
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from napari_ttt.inference.kernels import is_packable, main_path, residual_blocks
+from napari_ttt.inference.probing import trial_convolution, trial_values, works
 from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
 
@@ -17,6 +20,7 @@ _HEADROOM = 1.2
 _DAMPING = 0.1
 _CHANNELS_AT_ONCE = 32
 _MAX_ROWS = 1000  # positions of one batch that show how the channels rise together
+_TRIAL_TOLERANCE = 0.02
 
 
 class _Inputs(NamedTuple):
@@ -70,6 +74,26 @@ class _Int8Block(nn.Module):
         for convolution in inner:
             levels = convolution(levels)
         return last(levels, shortcut)
+
+
+@cache
+def int8_works() -> bool:
+    return works("oneDNN's int8 kernels", _try_int8, _TRIAL_TOLERANCE)
+
+
+def _try_int8() -> Iterator[tuple[Tensor, Tensor]]:
+    """The three ways that a block calls them."""
+    convolution = trial_convolution(16)
+    inputs = _Inputs(peaks=torch.ones(16), products=torch.eye(16))
+    levels = (255 * trial_values(2, 16, 7, 9).abs()).to(torch.uint8, memory_format=torch.channels_last)
+    expected = convolution(levels * inputs.steps.view(1, -1, 1, 1))
+
+    to_floats = _Int8Convolution(convolution, inputs)
+    yield to_floats(levels), expected
+    shortcut = trial_values(*expected.shape).contiguous(memory_format=torch.channels_last)
+    yield to_floats(levels, shortcut.clone()), (expected + shortcut).relu()
+    step = expected.max() / 250
+    yield _Int8Convolution(convolution, inputs, step.repeat(16))(levels) * step, expected.relu()
 
 
 def can_quantise(network: Network) -> bool:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
-from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
 from napari_ttt.progress import Progress, Step, silent
 
@@ -21,7 +21,8 @@ class CropScorer:
     """A PixelCNN on one device. It always runs in fp32, since rounding would show as a shift of its own."""
 
     def __init__(self, network: PixelCNN, runtime: Runtime) -> None:
-        self._network = copy.deepcopy(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        with runtime.exclusive:
+            self._network = copy.deepcopy(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._runtime = runtime
         self._batch_size = _CPU_BATCH_CROPS if runtime.device.type == "cpu" else _GPU_BATCH_CROPS
 
@@ -32,8 +33,8 @@ class CropScorer:
         crops = pixels[:, :, start : start + CROP_PX, start : start + CROP_PX]
 
         def score(rows: np.ndarray) -> np.ndarray:
-            batches = crops[rows[0] : rows[-1] + 1].split(self._batch_size)
             with self._runtime.turn, self._runtime.repeatable():
+                batches = crops[rows[0] : rows[-1] + 1].to(self._runtime.device).split(self._batch_size)
                 return torch.cat([self._network(batch).mean((1, 2)) / 3 for batch in batches]).cpu().numpy()
 
         return np.concatenate([part for _, part in backing_off(score, np.arange(len(crops)))])
@@ -42,7 +43,7 @@ class CropScorer:
         self, patches: Patches, order: Callable[[list], Iterator] = iter
     ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         chunks = order(patches.chunks(max(64, self._batch_size)))
-        return map_chunks(self.run, patches, chunks, self._runtime.device)
+        return map_chunks(self.run, patches, chunks, reading_device(self._runtime.device))
 
     def score(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
         values, done = np.full(len(patches), np.nan, np.float32), 0

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_ttt.errors import Error
+from napari_ttt.tasks.tensors import beside
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston 2001), one a column.
@@ -75,7 +76,7 @@ def random_crops(images: Tensor, side_px: int, random: Generator) -> Tensor:
 
 def flip(images: Tensor, random: Generator) -> Tensor:
     """One of the square's eight symmetries."""
-    across, down, diagonal = _beside(images, random.integers(2, size=(3, len(images), 1, 1, 1))).bool()
+    across, down, diagonal = beside(images, random.integers(2, size=(3, len(images), 1, 1, 1))).bool()
     images = torch.where(across, images.flip(3), images)
     images = torch.where(down, images.flip(2), images)
     return torch.where(diagonal, images.transpose(2, 3), images)
@@ -90,7 +91,7 @@ def warp(images: Tensor, random: Generator, min_area: float, max_angle: float) -
     shift_x, shift_y = random.uniform(-1, 1, (2, count)) * (1 - scale)
     cos, sin = scale * np.cos(angle), scale * np.sin(angle)
     matrices = np.array([[cos * mirror, -sin, shift_x], [sin * mirror, cos, shift_y]]).transpose(2, 0, 1)
-    grid = functional.affine_grid(_beside(images, matrices), list(images.shape), align_corners=False)
+    grid = functional.affine_grid(beside(images, matrices), list(images.shape), align_corners=False)
     parts = zip(images.split(3, 1), ("bilinear", "nearest"), strict=False)
     moved = [functional.grid_sample(part, grid, mode, "reflection", align_corners=False) for part, mode in parts]
     return moved[0] if len(moved) == 1 else torch.cat(moved, 1)
@@ -105,9 +106,9 @@ def jitter_colour(images: Tensor, random: Generator, strength: float, hue: float
     turns = random.uniform(-hue, hue, (count, 1)) * 2 * np.pi
     about_grey = Rotation.from_rotvec(turns * np.ones(3) / np.sqrt(3)).as_matrix()
     matrices = brightness * contrast * about_grey @ (saturation * np.eye(3) + (1 - saturation) * _LUMA)
-    mean_grey = images.mean((2, 3)) @ _beside(images, _LUMA)
-    offsets = _beside(images, brightness * (1 - contrast)) * mean_grey.view(-1, 1, 1)
-    return _mix_channels(images, _beside(images, matrices), offsets).clamp_(0, 255)
+    mean_grey = images.mean((2, 3)) @ beside(images, _LUMA)
+    offsets = beside(images, brightness * (1 - contrast)) * mean_grey.view(-1, 1, 1)
+    return _mix_channels(images, beside(images, matrices), offsets).clamp_(0, 255)
 
 
 @_on_colours
@@ -117,19 +118,15 @@ def jitter_stains(images: Tensor, random: Generator, strength: float) -> Tensor:
     matrices = (_STAINS * amounts) @ np.linalg.inv(_STAINS)
     offsets = random.uniform(-0.1, 0.1, (len(images), 3, 1)) * strength
     density = -torch.log((images + 1) / 256)
-    density = _mix_channels(density, _beside(images, matrices), _beside(images, offsets))
+    density = _mix_channels(density, beside(images, matrices), beside(images, offsets))
     return (256 * torch.exp(-density) - 1).clamp_(0, 255)
 
 
 @_on_colours
 def vary_sharpness(images: Tensor, random: Generator) -> Tensor:
     blurred = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-    return images.lerp(blurred, _beside(images, random.uniform(-1, 1, (len(images), 1, 1, 1)))).clamp_(0, 255)
+    return images.lerp(blurred, beside(images, random.uniform(-1, 1, (len(images), 1, 1, 1)))).clamp_(0, 255)
 
 
 def _mix_channels(images: Tensor, matrices: Tensor, offsets: Tensor) -> Tensor:
     return torch.baddbmm(offsets, matrices, images.flatten(2)).view(images.shape)
-
-
-def _beside(images: Tensor, values: np.ndarray) -> Tensor:
-    return torch.from_numpy(values.astype(np.float32)).to(images.device, non_blocking=True)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.reading import require_intact
+from napari_ttt.inference.runtime import reading_device
 from napari_ttt.inference.workers import parallel_map
 
 
@@ -33,10 +34,11 @@ class StratifiedBatches:
     ) -> Iterator[tuple[int, np.ndarray, Tensor]]:
         """Each step with its patches' indices and pixels, read a few steps ahead."""
         planned = ((step, self[step]) for step in steps)
-        for (step, _), (indices, pixels) in parallel_map(lambda each: patches.read_intact(each[1], device), planned):
+        read = parallel_map(lambda each: patches.read_intact(each[1], reading_device(device)), planned)
+        for (step, _), (indices, pixels) in read:
             require_intact(len(indices))
             assert pixels is not None
-            yield step, indices, pixels
+            yield step, indices, pixels.to(device)
 
     def _shuffle(self, label: int, epoch: int) -> np.ndarray:
         return np.random.default_rng([self._seed, label, epoch]).permutation(self._members[label])

@@ -5,7 +5,7 @@ import numpy as np
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.patches import Layout, Patches
 from napari_ttt.inference.reading import map_chunks, require_intact
-from napari_ttt.inference.runtime import Runtime
+from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, Step, silent
 from napari_ttt.training.masked import class_shares
@@ -23,7 +23,7 @@ def confusions(
     found, done = np.zeros((len(patches), count, count)), 0
     chunks = patches.chunks(engine.chunk_size_for(patches))
     for indices, outputs in map_chunks(
-        lambda pixels: engine.run(pixels, layout=layout), patches, chunks, runtime.device
+        lambda pixels: engine.run(pixels, layout=layout), patches, chunks, reading_device(runtime.device)
     ):
         truth = class_shares(masks.subset(indices), count, slice(start, start + layout.middle_px), layout.cells)
         found[indices] = truth.swapaxes(1, 2) @ np.eye(count)[outputs.by_cell.argmax(2)] / layout.cells**2

@@ -14,10 +14,12 @@ from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, Moments, restate_ba
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.outputs import Outputs
 from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.inference.runtime import reading_device
 from napari_ttt.models.colour import ColourMap, mean_densities
 from napari_ttt.models.network import Network
 from napari_ttt.models.profile import Profile, blank_levels, kind_mix
 from napari_ttt.shift.verdict import Sample, stand_among_unshifted, telling_layers, verdict_for
+from napari_ttt.tasks.tensors import beside
 
 MIN_PATCHES = 8
 _USUAL_STAIN_CHANGE = 0.2  # in log gain: a smaller one may just be the tissue, and is mostly left alone
@@ -72,7 +74,7 @@ def _corrected(target: Target, profile: Profile, pixels: Tensor, mix: np.ndarray
     network = target.copy_network()
     network.colour = colour = ColourMap().to(pixels.device)
     gains = stain_gains(mean_densities(pixels).mean(0), mix @ profile.densities)
-    colour.matrix.copy_(torch.from_numpy(np.diag(gains)))
+    colour.matrix.copy_(torch.from_numpy(np.diag(gains)).float())
     if network.batch_norms():
         network.spare_blank_patches()  # statistics taken from tissue say little about fat and glass
         levels = np.concatenate([blank_levels(colour(batch)) for batch in pixels.split(16)])
@@ -94,7 +96,7 @@ def match_classes(
     profile: Profile, predicted_mix: np.ndarray, strength: float, name: str, observed: Moments, source: Moments
 ) -> Moments:
     """A batch norm's statistics, moved by what sets this tissue apart from source tissue of its class mix."""
-    mean, variance, own_mean, own_variance = (moment.double().cpu().numpy() for moment in (*observed, *source))
+    mean, variance, own_mean, own_variance = (moment.cpu().double().numpy() for moment in (*observed, *source))
     means, variances = profile.means[name], profile.variances[name]
     scale = np.tile(np.sqrt(own_variance) + 1e-3, 2) * np.sqrt(len(mean))
     classes, tissue = np.hstack([means, np.sqrt(variances)]) / scale, np.r_[mean, np.sqrt(variance)] / scale
@@ -103,7 +105,7 @@ def match_classes(
     ratio = (variance + _EPSILON) / (mix @ (variances + (means - expected_mean) ** 2) + _EPSILON)
     matched_mean = mean + np.sqrt(ratio) * (own_mean - expected_mean)
     new = own_mean + strength * (matched_mean - own_mean), own_variance * ratio**strength
-    return source[0].new_tensor(new[0]), source[1].new_tensor(new[1])
+    return beside(source[0], new[0]), beside(source[1], new[1])
 
 
 def explaining_mix(classes: np.ndarray, tissue: np.ndarray, predicted: np.ndarray) -> np.ndarray:
@@ -118,4 +120,4 @@ def explaining_mix(classes: np.ndarray, tissue: np.ndarray, predicted: np.ndarra
 
 
 def _classify(engine: Engine, pixels: Tensor, target: Target, layers: Sequence[str] = ()) -> Outputs:
-    return engine.classify(LoadedPatches(pixels), layers, target.progress)
+    return engine.classify(LoadedPatches(pixels.to(reading_device(pixels.device))), layers, target.progress)

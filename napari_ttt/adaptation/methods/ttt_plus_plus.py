@@ -13,6 +13,7 @@ from napari_ttt.adaptation.descent import BatchSize, Steps, StepSize, descend, d
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
 from napari_ttt.adaptation.statistics import take_statistics
 from napari_ttt.tasks.simclr import simclr_loss, two_views
+from napari_ttt.tasks.tensors import beside
 
 _ENCODER_WEIGHT, _HEAD_WEIGHT, _MEAN_WEIGHT = 0.05, 0.2, 0.5
 _FLOOR_BATCHES = 16
@@ -35,7 +36,7 @@ class TTTPlusPlus(PooledMethod):
         network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
         head = network.projection
         assert head is not None
-        source = torch.tensor(profile.features[network.layers[-1]], device=pool.device).float()
+        source = beside(pool, profile.features[network.layers[-1]])
         size, random = min(self.batch_size, len(pool)), np.random.default_rng(target.seed)
         align_encoder, align_head = Alignment(source, size, random), Alignment(head(source), size, random)
         queue = source[:0]
