@@ -3,12 +3,12 @@
 import unicodedata
 from pathlib import Path, PurePath
 
-import tifffile
-
 from napari_ttt.errors import Error
 from napari_ttt.slides.annotations.other_formats import BY_SUFFIX
 from napari_ttt.slides.annotations.reading import SUFFIXES
-from napari_ttt.slides.formats import SLIDE_SUFFIXES, TIFF_SUFFIXES
+from napari_ttt.slides.formats import SLIDE_SUFFIXES
+from napari_ttt.slides.readers.held_files import HeldFile
+from napari_ttt.slides.readers.tiff_scenes import tiff_images
 from napari_ttt.slides.slide import Slide
 
 # Only these are taken off the end of a name, since S1.2.svs is not the slide of S1.geojson.
@@ -63,10 +63,9 @@ def _stems(slide: Path) -> list[str]:
 def _scene_endings(slide: Slide) -> list[str]:
     """Ours, and QuPath's, which calls a scene by its name in the file, as in "scan.ome.tif - left"."""
     endings = [f"-scene-{slide.scene}"]
-    if slide.path.suffix.lower() in TIFF_SUFFIXES:
-        with tifffile.TiffFile(slide.path) as tiff:
-            titles = [each.name for each in tiff.series if each.name.lower() not in ("label", "macro", "thumbnail")]
-        if len(titles) == len(set(map(_folded, titles))) == slide.scene_count:
+    if "OME-TIFF" in slide.reader.name:
+        titles = [image.title for image in tiff_images(HeldFile(slide.path))]
+        if len(set(map(_folded, titles))) == slide.scene_count:  # or two scenes would share a file
             endings.append(f" - {titles[slide.scene - 1]}")
     return endings
 
