@@ -18,6 +18,7 @@ import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.foreign.architectures import outline
 from napari_ttt.models.foreign.custom import WSINFER_ARCHITECTURES
 
 REGION = ttt.Region.box(400, 400, 384, 256)
@@ -117,6 +118,7 @@ def test_tiatoolboxs_densenet_pools_with_no_relu(nest, tmp_path):
     [
         ("resnet18", lambda: torchvision.models.resnet18(num_classes=3)),
         ("densenet121", lambda: torchvision.models.densenet121(num_classes=3)),
+        ("regnet_y_400mf", lambda: torchvision.models.regnet_y_400mf(num_classes=3)),
         ("swin_t", lambda: torchvision.models.swin_t(num_classes=3)),
         ("squeezenet1_1", lambda: torchvision.models.squeezenet1_1(num_classes=3)),
         ("vit_tiny_patch16_224", lambda: timm.create_model("vit_tiny_patch16_224", num_classes=3, img_size=64)),
@@ -185,6 +187,13 @@ class Homemade(nn.Module):
         return self.ending(self.head(self.body(images).view(len(images), -1) @ self.mix))
 
 
+def at_most_one(sigmoids):
+    """The chance that each class alone is true, and that none is, given that no two are."""
+    none = (1 - sigmoids).prod(1, keepdim=True)
+    chances = torch.cat([none * sigmoids / (1 - sigmoids), none], 1)
+    return chances / chances.sum(1, keepdim=True)
+
+
 @pytest.mark.parametrize(
     ("ending", "outputs", "to_probabilities"),
     [
@@ -192,7 +201,8 @@ class Homemade(nn.Module):
         (lambda x: x.softmax(1), 3, lambda y: y),
         (lambda x: x.log_softmax(1), 3, torch.exp),
         (lambda x: (3 * x).softmax(1), 3, lambda y: y),
-        (lambda x: x.sigmoid(), 3, lambda y: y / y.sum(1, keepdim=True)),
+        (lambda x: x.sigmoid(), 3, at_most_one),
+        (lambda x: (3 * x).sigmoid(), 3, at_most_one),
         (lambda x: x.sigmoid()[:, 0], 1, lambda y: torch.stack([1 - y, y], 1)),
         (lambda x: (3 * x).sigmoid(), 1, lambda y: torch.cat([1 - y, y], 1)),
     ],
@@ -207,6 +217,71 @@ def test_any_module_gives_its_own_probabilities(nest, tmp_path, ending, outputs,
     assert ttt.load_model(tmp_path / "saved", module=Homemade(ending, outputs)).fingerprint == model.fingerprint
     with pytest.raises(ttt.Error, match="saved from a Homemade"):
         ttt.load_model(tmp_path / "saved")
+
+
+def answering(module, last_layer, sigmoids):
+    last_layer.weight.data.zero_()
+    last_layer.bias.data = torch.tensor(sigmoids).logit()
+    return module
+
+
+@pytest.mark.parametrize(
+    ("sigmoids", "expected"),
+    [
+        ((0.018, 0.001), (0.01798, 0.00098, 0.98104)),  # odds of 0.01833 and 0.001, against 1
+        ((0.49, 0.49), (0.32886, 0.32886, 0.34228)),
+        ((0.51, 0.49), (0.34675, 0.32009, 0.33316)),  # which sum to one, as a softmax would
+        ((0.75, 0.9), (3 / 13, 9 / 13, 1 / 13)),
+    ],
+)
+def test_a_class_beats_none_just_when_its_sigmoid_is_over_a_half(nest, sigmoids, expected):
+    facts = {**FACTS, "classes": ["tumour", "necrosis"]}
+    for ending, told in ((torch.sigmoid, {}), (torch.clone, {"activation": "sigmoid"})):
+        module = Homemade(ending, 2)
+        model = ttt.load_model(answering(module, module.head, sigmoids), **facts, **told)
+        assert model.classes == ["tumour", "necrosis", "none of these"]
+        found = ttt.predict(nest, model, REGION, precision="fp32").probabilities
+        np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("sigmoids", "classes", "expected"), [((0.75, 0.9), "a,b", (3 / 13, 9 / 13, 1 / 13)), ((0.8,), "a", (0.2, 0.8))]
+)
+def test_imported_sigmoids_are_stored_as_such(nest, tmp_path, sigmoids, classes, expected):
+    module = torchvision.models.squeezenet1_1(num_classes=len(sigmoids))
+    torch.save(answering(module, module.classifier[1], sigmoids).state_dict(), tmp_path / "best.pt")
+    facts = f"--architecture squeezenet1_1 --classes {classes} --patch-px 64 --mpp 1 --mean 0,0,0 --std 1,1,1".split()
+    assert (
+        main(["import", str(tmp_path / "best.pt"), *facts, "--activation", "sigmoid", "--out", str(tmp_path / "m")])
+        == 0
+    )
+    found = ttt.predict(nest, ttt.load_model(tmp_path / "m"), REGION, precision="fp32").probabilities
+    np.testing.assert_allclose(found[0], expected, atol=1e-4)
+
+
+def test_sigmoids_of_classes_that_exclude_each_other_are_scaled_to_sum_to_one(nest, tmp_path):
+    module = Homemade(torch.sigmoid, 3)
+    model = ttt.load_model(answering(module, module.head, (0.1, 0.1, 0.3)), **FACTS, activation="softmax")
+    ttt.save_model(model, tmp_path / "saved")
+    assert "has_none_class" not in (tmp_path / "saved/config.json").read_text()
+    reopened = ttt.load_model(tmp_path / "saved", module=Homemade(torch.sigmoid, 3))
+    found = ttt.predict(nest, reopened, REGION, precision="fp32").probabilities
+    np.testing.assert_allclose(found[0], (0.2, 0.2, 0.6), atol=1e-4)
+
+
+@pytest.mark.parametrize("ending", [nn.Softmax(1), nn.LogSoftmax(1)])
+def test_a_softmax_is_not_taken_for_sigmoids(ending):
+    with pytest.raises(ttt.Error, match="ends in a softmax"):
+        ttt.load_model(Homemade(ending, 3), **FACTS, activation="sigmoid")
+
+
+def test_every_family_of_torchvisions_has_an_outline():
+    names = set(torchvision.models.list_models(torchvision.models)) - {"googlenet", "inception_v3"}
+    families = {torchvision.models.get_model_builder(name).__module__: name for name in sorted(names, reverse=True)}
+    for name in families.values():
+        module = outline("torchvision", name, 3, 224, {})
+        assert all(weights.is_meta for weights in module.parameters())
+        assert len(list(module.parameters())[-1]) == 3
 
 
 def test_a_model_that_always_answers_alike_is_pointed_out(nest, caplog):

@@ -6,7 +6,8 @@ import sys
 import huggingface_hub.constants
 import numpy as np
 import pytest
-from support import same_weights
+import safetensors.numpy
+from support import same_weights, write_tinter
 
 import napari_ttt as ttt
 from napari_ttt.models.storage import save_model
@@ -84,6 +85,46 @@ def test_another_models_profile_is_refused(folder):
     shutil.copy(BUNDLED_MODELS["colorectal"] / "profile.safetensors", folder)
     with pytest.raises(ttt.Error, match="not this model's profile"):
         ttt.load_model(folder)
+
+
+def test_a_profile_without_its_checksum_is_refused(folder):
+    safetensors.numpy.save_file(safetensors.numpy.load_file(folder / "profile.safetensors"), folder / "bare")
+    (folder / "bare").replace(folder / "profile.safetensors")
+    with pytest.raises(ttt.Error, match=r"profile\.safetensors is damaged"):
+        ttt.load_model(folder)
+
+
+def add_a_weight(path):
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata()
+    arrays = {**safetensors.numpy.load_file(path), "gain.weight": np.ones(3, np.float32)}
+    path.write_bytes(safetensors.numpy.save(arrays, metadata))
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pixelcnn.safetensors"])
+def test_a_stored_weight_is_never_passed_over(folder, name):
+    add_a_weight(folder / name)
+    with pytest.raises(ttt.Error, match=name):
+        ttt.load_model(folder)
+
+
+def test_nor_is_a_translators(tmp_path, nest, lymph_node):
+    translator = write_tinter(tmp_path / "tinter", lymph_node)
+    add_a_weight(translator / "translator.safetensors")
+    with pytest.raises(ttt.Error, match=r"translator\.safetensors is damaged"):
+        ttt.adapt(nest, lymph_node, method="cyclegan", translator=translator)
+
+
+def test_a_models_files_name_neither_slide_nor_translator_nor_folder(tmp_path, nest, folder):
+    private = tmp_path / "JaneDoe"
+    private.mkdir()
+    model = ttt.load_model(shutil.move(folder, private / "JaneDoe-model"))
+    slide = ttt.open_slide(shutil.copy(nest.path, private / "JaneDoe.tiff"))
+    translator = write_tinter(private / "JaneDoe-translator", model)
+    adapted = ttt.adapt(slide, model, ttt.Region.box(500, 500, 200, 200), "cyclegan", translator=translator)
+    save_model(adapted, tmp_path / "shared", "card")
+    for path in [*(tmp_path / "shared").iterdir(), *translator.iterdir()]:
+        assert b"JaneDoe" not in path.read_bytes()
 
 
 def test_hub_models_load_from_the_cache_and_fail_clearly_offline(tmp_path, folder, monkeypatch, lymph_node):

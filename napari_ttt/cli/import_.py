@@ -26,8 +26,8 @@ def run(arguments: list[str]) -> int:
         with progress_bar() as progress:
             model = load_model(options.source, progress=progress, **given_settings(options, _RECORDS))
     except MissingFacts as error:
-        wanted = " ".join(f"--{name.replace('_', '-')}" for name in error.known.missing or ["architecture"])
-        raise Error(f"{str(error).partition(': ')[0]}: give {wanted}.") from error
+        wanted = " ".join(f"--{name.replace('_', '-')}" for name in error.wanted)
+        raise Error(f"{error.cause}: give {wanted}.") from error
     save_model(model, options.out)
     scale = f"{model.config.patch_size_pixels} px at {model.config.spacing_um_px:.4g} µm/px"
     print(f"{', '.join(model.classes)}; {scale}. Saved {options.out}")

@@ -82,6 +82,8 @@ class ModelConfig(_Frozen):
     has_translator: bool = Field(default=False, exclude_if=operator.not_)
     is_segmenter: bool = Field(default=False, exclude_if=operator.not_)
     spares_blank_patches: bool = Field(default=False, exclude_if=operator.not_)
+    # The outputs are independent sigmoids, and the last class, which has no output, stands for none of them.
+    has_none_class: bool = Field(default=False, exclude_if=operator.not_)
 
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
@@ -92,6 +94,10 @@ class ModelConfig(_Frozen):
         if self.labelled_pixels > self.patch_size_pixels:
             raise ValueError("the centre is larger than the patch")
         return self
+
+    @property
+    def output_count(self) -> int:
+        return self.num_classes - 1 if self.has_none_class else self.num_classes
 
     @property
     def labelled_pixels(self) -> int:

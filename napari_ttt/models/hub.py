@@ -1,15 +1,21 @@
 """Fetching a model that the user names from Hugging Face."""
 
+import errno
+import http.client
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
 from napari_ttt.errors import Error
 from napari_ttt.progress import Progress, Step
+from napari_ttt.zoo import HUB_PREFIX
 
+_WEBSITE = "https://huggingface.co"
+_LOG_IN = "log in with `hf auth login`, or set HF_TOKEN to a token that may read it"
 _is_offline: ContextVar[bool] = ContextVar("is_offline", default=False)
 
 
@@ -36,18 +42,51 @@ def download(repository: str, files: list[str], progress: Progress) -> Path:
                 progress(Step("Downloading the model", int(self.n), int(self.total)))
 
     name, _, revision = repository.partition("@")
-    try:
-        return Path(
-            snapshot_download(
+    with explaining_failed_download(repository):
+        try:
+            folder = snapshot_download(
                 name,
                 revision=revision or None,
                 allow_patterns=files,
                 tqdm_class=Reporting,
                 local_files_only=_is_offline.get(),
             )
-        )
-    except (OSError, ValueError, RuntimeError) as error:
-        raise Error(
-            f"Cannot download {repository} from Hugging Face: check the name and the network connection. "
-            "Offline, copy its files from another machine and give their folder."
-        ) from error
+        except (ValueError, RuntimeError) as error:  # a garbled reply, or a failure in the Xet client
+            raise _refusal(repository, error) from error
+    return Path(folder)
+
+
+@contextmanager
+def explaining_failed_download(repository: str) -> Iterator[None]:
+    from huggingface_hub import errors
+
+    # HTTPError is the base of all that the hub's HTTP library raises, whichever library that is.
+    failures = (errors.HTTPError, errors.HFValidationError, errors.XetDownloadError, errors.EntryNotFoundError)
+    try:
+        yield
+    except (OSError, http.client.HTTPException, *failures) as error:
+        raise _refusal(repository.removeprefix(HUB_PREFIX), error) from error
+
+
+def _refusal(repository: str, error: BaseException) -> Error:
+    from huggingface_hub import errors
+
+    start = f"Cannot download {repository} from Hugging Face"
+    # The hub wraps a server's answer in "not in the cache".
+    cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else error
+    status = cause.response.status_code if isinstance(cause, errors.HfHubHTTPError) else None
+    if isinstance(cause, errors.GatedRepoError):
+        page = cause.response.url.path.strip("/").removeprefix("api/models/").split("/")[:2]
+        return Error(f"{start}, where it is gated: ask for access at {_WEBSITE}/{'/'.join(page)}, then {_LOG_IN}.")
+    if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN) or isinstance(cause, errors.RepositoryNotFoundError):
+        return Error(f"{start}: check the name. If it is private or gated, get access from its owner, then {_LOG_IN}.")
+    if isinstance(cause, errors.RevisionNotFoundError):
+        return Error(f"{start}, where it has no such revision: check what follows the @.")
+    if isinstance(cause, errors.RemoteEntryNotFoundError):
+        return Error(f"{start}, where it has no {cause.response.url.path.rpartition('/')[2]}: choose a timm model.")
+    if isinstance(cause, OSError) and cause.errno in (errno.ENOSPC, errno.EDQUOT, errno.EACCES, errno.EROFS):
+        return Error(f"{start} ({cause.strerror}): set HF_HOME to a folder with room, in which you can write.")
+    return Error(
+        f"{start}: check the name and the network connection, and try again. "
+        "Offline, copy its files from another machine and give their folder."
+    )

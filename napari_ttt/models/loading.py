@@ -8,13 +8,13 @@ from typing import Any
 from torch import nn
 
 from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory
+from napari_ttt.models.foreign.checkpoints import read_checkpoint
 from napari_ttt.models.foreign.configs import describe_config, describe_file
 from napari_ttt.models.foreign.facts import Facts
 from napari_ttt.models.foreign.importing import import_module, import_weights
 from napari_ttt.models.hub import download
 from napari_ttt.models.model import Model
 from napari_ttt.models.storage import CONFIG_FILE, MODEL_FILES, WEIGHTS_FILE, read_model
-from napari_ttt.models.weights import read_weights, without_wrappers
 from napari_ttt.progress import Progress, silent
 from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.zoo import HUB_PREFIX, TIATOOLBOX_MODELS, TIATOOLBOX_REPOSITORY, WSINFER_MODELS, WSINFER_OWNER
@@ -34,7 +34,8 @@ def load_model(
     """Load a bundled or zoo model by name, a folder, a file of weights, "hf-hub:owner/name", or a module.
 
     `facts` are what another tool's files do not say: architecture, classes, patch_px, mpp, mean, std, and optionally
-    input_px and centre_px. `module` gives the architecture of a folder that was saved from a module.
+    input_px, centre_px, activation ("softmax" or "sigmoid") and weights (which of a checkpoint's sets to take).
+    `module` gives the architecture of a folder that was saved from a module.
     """
     with explaining_invalid("This description of the model"):
         given = Facts(**facts)
@@ -44,9 +45,9 @@ def load_model(
         raise Error(f"A {type(source).__name__} is no model: give a name, a path or a torch.nn.Module.")
     name, path = _locate(source, progress)
     if path.is_file():
-        weights = without_wrappers(read_weights(path))
-        known, settings = describe_file(path.stem, weights)
-        return import_weights(name, weights, given.over(known), settings)
+        checkpoint = read_checkpoint(path)
+        known, settings = describe_file(path.stem, checkpoint.tensors)
+        return import_weights(name, checkpoint, given.over(known), settings)
     config = _read_json(path / CONFIG_FILE)
     if "format_version" in config:
         if any(value is not None for value in facts.values()):
@@ -57,7 +58,7 @@ def load_model(
     files = [path / file for file in (WEIGHTS_FILE, _PICKLED_WEIGHTS) if (path / file).exists()]
     if not files:
         raise Error(f"{name} has neither {WEIGHTS_FILE} nor {_PICKLED_WEIGHTS}: add one. TorchScript is never run.")
-    return import_weights(name, without_wrappers(read_weights(files[0])), given.over(known), settings)
+    return import_weights(name, read_checkpoint(files[0]), given.over(known), settings)
 
 
 def _locate(source: str | os.PathLike[str], progress: Progress) -> tuple[str, Path]:

@@ -37,6 +37,7 @@ class Model:
     profile: Profile | None = field(default=None, repr=False)
     report: Report | None = None
     density: Density | None = field(default=None, repr=False)
+    notes: tuple[str, ...] = field(default=(), repr=False)  # on what was chosen while loading it; never saved
 
     @property
     def classes(self) -> list[str]:

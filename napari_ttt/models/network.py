@@ -13,6 +13,7 @@ from napari_ttt.errors import Error
 from napari_ttt.models.colour import ColourMap, Recolouring
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.heads import OrderHead, projection_head
+from napari_ttt.models.pretrained import loading_strictly
 from napari_ttt.models.translator import Generator
 
 _MOMENTS = ("mean", "var")
@@ -143,12 +144,12 @@ def resize_input(images: Tensor, side_px: int) -> Tensor:
     return functional.interpolate(images.float(), side_px, mode="bilinear", antialias=True)
 
 
+def is_resnet(architecture: str) -> bool:
+    return architecture.partition(".")[0] in timm.list_models(module="resnet")
+
+
 def create_encoder(architecture: str, *, pretrained: bool) -> Any:
-    if architecture.partition(".")[0] not in timm.list_models(module="resnet"):
+    if not is_resnet(architecture):
         raise Error(f"{architecture!r} is not in timm's ResNet family: use a name such as resnet18.")
-    try:
+    with loading_strictly(architecture, pretrained):
         return timm.create_model(architecture, pretrained=pretrained, num_classes=0)
-    except (OSError, RuntimeError) as error:
-        raise Error(
-            f"Cannot get the weights of {architecture} ({error}): check the name and the network connection."
-        ) from error

@@ -24,12 +24,12 @@ def read_profile(path: Path, network: Network) -> Profile:
         profile = Profile.from_arrays(arrays)
     except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise _damaged(path) from error
-    if seals.get("checksum") not in (None, _checksum(arrays)):
+    if seals.get("checksum") != _checksum(arrays):
         raise _damaged(path)
     kinds = network.class_count * BLANK_LEVELS
     shapes = {name: (kinds, norm.num_features) for name, norm in network.batch_norms().items()}
     fits = shapes == {name: means.shape for name, means in profile.means.items()} and len(profile.densities) == kinds
-    if not (fits and profile.features.keys() >= set(network.layers) and seals.get("owner") in (None, _owner(network))):
+    if not (fits and profile.features.keys() >= set(network.layers) and seals.get("owner") == _owner(network)):
         raise Error(f"{path} is not this model's profile: restore its own, or delete it and run napari-ttt profile.")
     lengths = {len(values) for values in (profile.kinds, profile.slides, *profile.features.values())}
     if len(lengths) > 1 or not all(np.isfinite(values).all() for values in arrays.values()):

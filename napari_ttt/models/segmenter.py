@@ -2,14 +2,14 @@
 
 from typing import Any
 
-import timm
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_ttt.errors import Error
 from napari_ttt.models.config import ModelConfig
-from napari_ttt.models.network import Network
+from napari_ttt.models.network import Network, is_resnet
+from napari_ttt.models.pretrained import loading_strictly
 
 _DECODER_WIDTHS = (256, 128, 64, 32, 16)
 
@@ -50,10 +50,8 @@ def create_unet(architecture: str, stages: int, *, pretrained: bool) -> Any:
         import segmentation_models_pytorch as smp
     except ImportError as error:
         raise Error("A U-Net needs segmentation-models-pytorch: install napari-ttt's segmentation extra.") from error
-    if architecture.partition(".")[0] not in timm.list_models(module="resnet"):
+    if not is_resnet(architecture):
         raise Error(f"A U-Net's encoder is one of timm's ResNet family, and {architecture!r} is not: use resnet18.")
     depth = min(stages + 1, len(_DECODER_WIDTHS))
-    try:
+    with loading_strictly(architecture, pretrained):
         return smp.Unet(f"tu-{architecture}", depth, pretrained or None, decoder_channels=_DECODER_WIDTHS[-depth:])
-    except (OSError, RuntimeError) as error:
-        raise Error(f"Cannot get the weights of {architecture} ({error}): check the name and the network.") from error

@@ -18,7 +18,7 @@ from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.models.pixelcnn_file import PIXELCNN_FILE, load_pixelcnn, write_pixelcnn
 from napari_ttt.models.profile_file import read_profile, write_profile
 from napari_ttt.models.segmenter import Segmenter, create_unet
-from napari_ttt.models.weights import read_weights, require_fit
+from napari_ttt.models.weights import load_strictly, read_safetensors
 
 MODEL_FILES = CONFIG_FILE, WEIGHTS_FILE, _PROFILE, _ = (
     "config.json",
@@ -34,11 +34,10 @@ def read_model(name: str, folder: Path, settings: dict[str, Any], module: nn.Mod
         raise Error(f"{path} has format version {version}, newer than this release reads: upgrade napari-ttt.")
     with explaining_invalid(str(path)):
         config = ModelConfig.model_validate(settings)
-    weights = read_weights(folder / WEIGHTS_FILE)
+    weights = read_safetensors(folder / WEIGHTS_FILE)
     with torch.random.fork_rng(devices=[]):  # building layers must not move the caller's random stream
-        network = _untrained(name, config, module)
-    require_fit(network, weights, f"{folder / WEIGHTS_FILE} does not fit its {CONFIG_FILE}")
-    network.load_state_dict(weights, strict=False)
+        network = _untrained(name, config, module, _output_count(config, weights))
+    load_strictly(network, weights, f"{folder / WEIGHTS_FILE} does not fit its {CONFIG_FILE}")
     profile = read_profile(folder / _PROFILE, network) if (folder / _PROFILE).exists() else None
     density = load_pixelcnn(folder) if (folder / PIXELCNN_FILE).exists() else None
     return Model(name, config, network.eval().requires_grad_(False), profile, density=density)
@@ -58,13 +57,19 @@ def save_model(model: Model, folder: Path, card: str, add_files: Callable[[Path]
             add_files(draft)
 
 
-def _untrained(name: str, config: ModelConfig, module: nn.Module | None) -> Network:
+def _output_count(config: ModelConfig, weights: dict[str, torch.Tensor]) -> int:
+    """A network that ends in a convolution keeps it, so one that gave one logit must be built with one."""
+    head = weights.get("classifier.weight")
+    return 1 if head is not None and head.shape == (2, 1) else config.output_count
+
+
+def _untrained(name: str, config: ModelConfig, module: nn.Module | None, outputs: int) -> Network:
     if config.is_segmenter:
         return Segmenter(config, create_unet(config.architecture, config.encoder_stages or 4, pretrained=False))
     if config.library is None:
         return Network(config, create_encoder(config.architecture, pretrained=False))
     if config.library != "python":
-        recipe = (config.architecture, config.num_classes, config.input_pixels, config.architecture_arguments)
+        recipe = (config.architecture, outputs, config.input_pixels, config.architecture_arguments)
         return network_around(config, build(config.library, *recipe))
     if module is None:
         raise Error(f"{name} was saved from a {config.architecture}: load it in Python, with module= one of those.")

@@ -1,62 +1,57 @@
-"""Reading weights without running any code, and loading them strictly."""
+"""Reading safetensors, and loading any weights strictly."""
 
-import pickle
-import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import safetensors.torch
-import torch
 from torch import Tensor, nn
 
 from napari_ttt.errors import Error
 
 MAX_BYTES = 8 * 10**9
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
-_WRAPPERS = ("module.", "_orig_mod.", "model.")  # of DataParallel, torch.compile and Lightning
+_NAMES_SHOWN = 4
 
 
-def read_weights(path: Path) -> dict[str, Tensor]:
+def require_within_limit(path: Path) -> None:
+    if path.is_file() and path.stat().st_size > MAX_BYTES:
+        raise Error(f"{path} is over the limit of {MAX_BYTES // 10**9} GB: choose a smaller model.")
+
+
+def read_safetensors(path: Path) -> dict[str, Tensor]:
+    require_within_limit(path)
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise Error(f"{path} is over the limit of {MAX_BYTES // 10**9} GB: choose a smaller model.")
-        if path.suffix.lower() == ".safetensors":
-            return safetensors.torch.load_file(path)
-        content = torch.load(path, map_location="cpu", weights_only=True)
+        return safetensors.torch.load_file(path)
     except (OSError, safetensors.SafetensorError) as error:
         raise Error(f"{path} is missing or damaged ({error}): copy it again.") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError, struct.error) as error:
-        raise Error(
-            f"{path} is not plain weights. It is damaged, or holds code (a whole model, or TorchScript), "
-            "which is never run: save model.state_dict() instead."
-        ) from error
-    if isinstance(content, Mapping):
-        content = next((content[key] for key in _CHECKPOINT_KEYS if isinstance(content.get(key), Mapping)), content)
-    if not (isinstance(content, Mapping) and content and all(isinstance(each, Tensor) for each in content.values())):
-        raise Error(f"{path} holds no state dict: save model.state_dict() instead.")
-    return {str(name): tensor for name, tensor in content.items()}
 
 
-def without_wrappers(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    for prefix in _WRAPPERS:
-        if weights and all(name.startswith(prefix) for name in weights):
-            return without_wrappers({name.removeprefix(prefix): tensor for name, tensor in weights.items()})
-    return weights
-
-
-def mismatches(module: nn.Module, weights: Mapping[str, Tensor]) -> list[str]:
-    expected = module.state_dict()
+def mismatches(expected: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, str]:
+    """A few words on each weight that is of the wrong shape, missing or extra, by its name."""
+    reshaped = [name for name in expected if name in weights and weights[name].shape != expected[name].shape]
     # Old files lack this counter, which no prediction uses.
-    missing = (name for name in expected if name not in weights and not name.endswith("num_batches_tracked"))
-    reshaped = (name for name in expected if name in weights and weights[name].shape != expected[name].shape)
-    return [
-        *(f"{name} is {tuple(weights[name].shape)} and not {tuple(expected[name].shape)}" for name in reshaped),
-        *(f"{name} is missing" for name in missing),
-        *(f"{name} is extra" for name in weights if name not in expected),
-    ]
+    missing = [name for name in expected if name not in weights and not name.endswith("num_batches_tracked")]
+    return {
+        **{name: f"{name} is {tuple(weights[name].shape)} and not {tuple(expected[name].shape)}" for name in reshaped},
+        **{name: f"{name} is missing" for name in missing},
+        **{name: f"{name} is extra" for name in weights if name not in expected},
+    }
+
+
+def first_few(items: Sequence[str], separator: str = ", ") -> str:
+    shown = list(items[:_NAMES_SHOWN])
+    if len(items) > _NAMES_SHOWN:
+        shown.append(f"and {len(items) - _NAMES_SHOWN} more")
+    return separator.join(shown)
 
 
 def require_fit(module: nn.Module, weights: Mapping[str, Tensor], complaint: str) -> None:
-    if wrong := mismatches(module, weights):
-        more = f"; and {len(wrong) - 4} more" if len(wrong) > 4 else ""
-        raise Error(f"{complaint}: {'; '.join(wrong[:4])}{more}. Check the architecture and the classes.")
+    if wrong := mismatches(module.state_dict(), weights):
+        problems = first_few(list(wrong.values()), "; ")
+        raise Error(f"{complaint}: {problems}. Check the architecture and the classes.")
+
+
+def load_strictly(module: nn.Module, weights: Mapping[str, Tensor], complaint: str) -> None:
+    require_fit(module, weights, complaint)
+    state = module.state_dict()  # which has any counters that are missing, and the versions that MNASNet asks for
+    state.update(weights)
+    module.load_state_dict(state)

@@ -1,12 +1,14 @@
 """Building a whole classifier, with random weights, from its library and its name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import timm
 import torch
 import torchvision
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from napari_ttt.errors import Error
 from napari_ttt.models.foreign.custom import WSINFER_ARCHITECTURES, PooledBackbone
@@ -15,6 +17,14 @@ from napari_ttt.zoo import TIATOOLBOX_BACKBONES
 MAX_PARAMETERS = 2_000_000_000
 # Whether these two rescale their input depends on how they were trained, which their weights do not say.
 _AMBIGUOUS = ("googlenet", "inception_v3")
+
+
+class _NumbersOnCpu(TorchFunctionMode):
+    """A RegNet's widths are worked out in tensors, which must hold numbers even in an outline."""
+
+    def __torch_function__(self, func: Callable, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        device = {"device": "cpu"} if func in (torch.arange, torch.tensor) else {}
+        return func(*args, **(kwargs or {}) | device)
 
 
 def libraries_with(architecture: str) -> list[str]:
@@ -32,7 +42,7 @@ def outline(library: str, architecture: str, outputs: int, input_px: int, argume
     if library not in libraries_with(architecture):
         raise Error(f"{library} has no architecture {architecture!r}: check the name, or upgrade {library}.")
     try:
-        with torch.device("meta"):
+        with torch.device("meta"), _NumbersOnCpu() if architecture.startswith("regnet") else nullcontext():
             module = _build(library, architecture, outputs, input_px, arguments)
     except (TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise Error(f"{architecture} cannot be built for {input_px} px input ({error}): check its size.") from error

@@ -59,7 +59,7 @@ def describe_config(config: dict[str, Any]) -> Described:
 def describe_file(stem: str, keys: Iterable[str]) -> Described:
     """TIAToolbox names its files backbone-dataset. So may anyone, so the keys must be its own too."""
     backbone, _, dataset = stem.lower().rpartition("-")
-    if dataset not in _TIATOOLBOX_SETS or not any(key.startswith("feat_extract.") for key in keys):
+    if dataset not in _TIATOOLBOX_SETS or not any("feat_extract." in key for key in keys):
         return Described(Facts.model_validate({}), {})
     return Described(Facts(architecture=backbone, mean=(0, 0, 0), std=(1, 1, 1), **_TIATOOLBOX_SETS[dataset]), {})
 

@@ -1,6 +1,6 @@
 """What a model's files may not say, and its user must."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
 
@@ -19,6 +19,8 @@ def _decimal(value: Any) -> Any:
     return value.replace(",", ".") if isinstance(value, str) else value
 
 
+Activation = Literal["softmax", "sigmoid"]
+_OPTIONAL = ("input_px", "centre_px", "activation", "weights")
 _Positive = Annotated[PositiveFloat, BeforeValidator(_decimal)]
 _Share = Annotated[float, BeforeValidator(_decimal), Field(ge=0, le=1)]
 
@@ -42,24 +44,28 @@ class Facts(BaseModel):
     )
     input_px: PatchSide | None = Field(None, description="optional: the side that patches are resized to")
     centre_px: PatchSide | None = Field(None, description="optional: the middle square that a label describes")
+    activation: Activation | None = Field(
+        None, description="optional: softmax, or sigmoid where each output was trained as a yes or no of its own"
+    )
+    weights: str | None = Field(None, description="optional: which of a checkpoint's sets, such as state_dict")
 
     def over(self, known: "Facts") -> "Facts":
         return known.model_copy(update=self.model_dump(exclude_none=True))
 
     @property
     def missing(self) -> list[str]:
-        return [name for name, value in self if value is None and name not in ("input_px", "centre_px")]
+        return [name for name, value in self if value is None and name not in _OPTIONAL]
 
     def require(self, name: str) -> None:
         if missing := self.missing:
-            raise MissingFacts(
-                f"The files of {name} do not give its {', '.join(missing)}: "
-                "pass them to load_model, or make a model folder with napari-ttt import.",
-                self,
-            )
+            raise MissingFacts(f"The files of {name} do not give its {', '.join(missing)}", self, missing)
 
 
 class MissingFacts(Error):
-    def __init__(self, message: str, known: Facts) -> None:
-        super().__init__(message)
+    def __init__(self, cause: str, known: Facts, wanted: list[str]) -> None:
+        super().__init__(
+            f"{cause}: pass {', '.join(wanted)} to load_model, or make a model folder with napari-ttt import."
+        )
+        self.cause = cause
         self.known = known
+        self.wanted = wanted

@@ -1,45 +1,56 @@
 """From another tool's weights, or a module, to a model."""
 
 import copy
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.foreign.architectures import build, libraries_with, outline
+from napari_ttt.models.foreign.checkpoints import Checkpoint
 from napari_ttt.models.foreign.facts import Facts, MissingFacts
-from napari_ttt.models.foreign.surgery import take_apart
+from napari_ttt.models.foreign.fitting import fit_weights, misfit_count
+from napari_ttt.models.foreign.surgery import ends_in_sigmoids, take_apart
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
-from napari_ttt.models.weights import mismatches, require_fit
+from napari_ttt.models.weights import load_strictly
+
+NONE_CLASS = "none of these"
 
 
-def import_weights(name: str, weights: Mapping[str, Tensor], facts: Facts, settings: Mapping[str, Any]) -> Model:
+def import_weights(name: str, checkpoint: Checkpoint, facts: Facts, settings: Mapping[str, Any]) -> Model:
     facts.require(name)
     assert facts.architecture and facts.classes
     architecture = facts.architecture.strip().lower().partition(".")[0]
     if not (libraries := libraries_with(architecture)):
-        raise MissingFacts(f"{facts.architecture!r} is in neither timm nor torchvision: give its name there.", facts)
+        raise MissingFacts(f"{facts.architecture!r} is in neither timm nor torchvision", facts, ["architecture"])
     config = _config(facts, architecture, libraries[0], settings)
     recipe = (architecture, len(facts.classes), config.input_pixels, config.architecture_arguments)
-    library = min(libraries, key=lambda each: _misfit(weights, each, recipe))
-    complaint = f"{name} does not fit {architecture} with {len(facts.classes)} outputs"
-    require_fit(outline(library, *recipe), weights, complaint)
+    library = min(libraries, key=lambda each: _misfit(checkpoint, each, recipe))
+    fitted = fit_weights(checkpoint, outline(library, *recipe), name, facts)
     module = build(library, *recipe)
-    module.load_state_dict(weights, strict=False)
-    config = config.model_copy(update={"library": library})
-    return Model(name, config, network_around(config, module))
+    load_strictly(module, fitted.weights, f"{name} does not fit {architecture}")
+    config = _config(facts.model_copy(update={"activation": fitted.activation}), architecture, library, settings)
+    for note in fitted.notes:
+        logging.getLogger("napari_ttt").warning("%s: %s", name, note)
+    return Model(name, config, network_around(config, module), notes=fitted.notes)
 
 
 def import_module(module: nn.Module, facts: Facts) -> Model:
     name = type(module).__name__
+    if facts.weights is not None:
+        raise Error(f"{name} is a module, which has one set of weights: leave out weights.")
     facts = facts.model_copy(update={"architecture": name})
     facts.require(name)
     config = _config(facts, name, "python", {})
-    return Model(name, config, network_around(config, copy_of(module)))
+    module = copy_of(module)
+    if facts.activation is None and ends_in_sigmoids(module, config.input_pixels):
+        config = _config(facts.model_copy(update={"activation": "sigmoid"}), name, "python", {})
+    return Model(name, config, network_around(config, module))
 
 
 def copy_of(module: nn.Module) -> nn.Module:
@@ -57,25 +68,31 @@ def copy_of(module: nn.Module) -> nn.Module:
 
 def network_around(config: ModelConfig, module: nn.Module) -> Network:
     """Takes the module apart."""
-    encoder, head, layers, needs_fp32 = take_apart(module, config.input_pixels)
+    encoder, head, layers, needs_fp32 = take_apart(module, config.input_pixels, config.has_none_class)
     if head.out_features != config.num_classes:
-        raise Error(f"The model scores {head.out_features} classes and {config.num_classes} are named: name each one.")
+        scored = head.out_features - 1 if config.has_none_class else head.out_features
+        raise Error(f"The model scores {scored} classes and {config.output_count} are named: name each one.")
     with torch.random.fork_rng(devices=[]):
         network = Network(config, encoder, layers)
     network.classifier, network.needs_fp32 = head, needs_fp32
     return network.eval().requires_grad_(False)
 
 
-def _misfit(weights: Mapping[str, Tensor], library: str, recipe: tuple) -> float:
+def _misfit(checkpoint: Checkpoint, library: str, recipe: tuple) -> float:
     try:
-        return len(mismatches(outline(library, *recipe), weights))
+        return misfit_count(checkpoint, outline(library, *recipe))
     except Error:
         return float("inf")
 
 
 def _config(facts: Facts, architecture: str, library: str, settings: Mapping[str, Any]) -> ModelConfig:
     assert facts.classes
-    classes = (f"not {facts.classes[0]}", *facts.classes) if len(facts.classes) == 1 else facts.classes
+    classes = facts.classes
+    has_none_class = facts.activation == "sigmoid" and len(classes) > 1
+    if has_none_class:
+        classes = (*classes, NONE_CLASS)
+    elif len(classes) == 1:
+        classes = (f"not {classes[0]}", *classes)
     if "declared_patch_pixels" in settings and facts.input_px and facts.patch_px and facts.mpp:
         # WSInfer resizes straight from level 0 to the input. That is a patch of the input's size, at another scale.
         settings, scale = {"declared_patch_pixels": facts.patch_px}, facts.patch_px / facts.input_px
@@ -93,6 +110,7 @@ def _config(facts: Facts, architecture: str, library: str, settings: Mapping[str
                 **settings,
                 "num_classes": len(classes),
                 "class_names": classes,
+                "has_none_class": has_none_class,
                 "patch_size_pixels": facts.patch_px,
                 "spacing_um_px": facts.mpp,
                 "centre_pixels": facts.centre_px,

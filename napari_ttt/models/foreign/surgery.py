@@ -7,12 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from napari_ttt.errors import Error
+from napari_ttt.models.foreign.facts import Activation
 from napari_ttt.models.network import Exit, position_axes
 
 
 class Parts(NamedTuple):
     encoder: nn.Module
-    head: nn.Linear  # gives logits, and has two rows where the original had one
+    head: nn.Linear  # gives logits for a softmax
     layers: tuple[str, ...]
     needs_fp32: bool
 
@@ -25,22 +26,32 @@ class _Call(NamedTuple):
 
 
 @torch.no_grad()
-def take_apart(module: nn.Module, input_px: int) -> Parts:
+def take_apart(module: nn.Module, input_px: int, has_none_class: bool) -> Parts:
     """Changes `module`. Whatever follows its last linear layer, such as a softmax, is cut off."""
-    module.cpu().float().eval()
-    probe = torch.rand(2, 3, input_px, input_px, generator=torch.Generator().manual_seed(0))
+    probe = _probe(input_px)
     calls, output = _watch(module, probe)
-    linear = next((call for call in reversed(calls) if call.output is not None), None)
     counts = Counter(call.name for call in calls)
-    if linear and linear.output is not None and counts[linear.name] == 1 and _follows_from(output, linear.output):
-        head, last = linear.module, f"{linear.name}.input"
-        assert isinstance(head, nn.Linear)
-        stages = _stages([call for call in calls if counts[call.name] == 1], module)
-        module.set_submodule(linear.name, nn.Sequential(OrderedDict(input=nn.Identity(), exit=Exit())))
-        layers = (*stages[: max(1, len(stages) - 1)], last)  # the head's input stands for the last stage
+    stages = _stages([call for call in calls if counts[call.name] == 1], module)
+    linear = _last_linear(calls, output)
+    if has_none_class:
+        ending = _ending(module, probe, linear)
+        if ending == "softmax":
+            raise Error("The model ends in a softmax, so its outputs are not independent: leave out activation.")
+        is_head = linear is not None and _gives_logits_or_sigmoids(module, probe, linear)
+        to_logits = _logits_of_sigmoids if ending == "sigmoid" else _flat
     else:
-        layers, head = _stages([call for call in calls if counts[call.name] == 1], module), _identity(output.shape[1])
-        module.register_forward_hook(_log_odds if _are_probabilities(output, module, probe) else _flat)
+        is_head = linear is not None and _follows_from(output, linear)
+        to_logits = _log_odds if not is_head and _are_probabilities(output, module, probe) else _flat
+    if linear and is_head:
+        head = linear.module
+        assert isinstance(head, nn.Linear)
+        module.set_submodule(linear.name, nn.Sequential(OrderedDict(input=nn.Identity(), exit=Exit())))
+        # The head's input stands for the last stage.
+        layers = (*stages[: max(1, len(stages) - 1)], f"{linear.name}.input")
+    else:
+        head = _identity(output.shape[1])
+        layers = stages
+        module.register_forward_hook(to_logits)
     if not layers:
         raise Error("The module has no inner layers to take features from: give a torch.nn.Module made of layers.")
     for name, idle in module.named_modules():
@@ -50,10 +61,23 @@ def take_apart(module: nn.Module, input_px: int) -> Parts:
         for inner in module.modules():
             inner.register_forward_hook(_contiguous)
         module.register_forward_pre_hook(_contiguous_input)
-    return Parts(module, _two_or_more_rows(head), tuple(layers), not _runs(module, probe.bfloat16()))
+    return Parts(module, _for_softmax(head, has_none_class), tuple(layers), not _runs(module, probe.bfloat16()))
+
+
+@torch.no_grad()
+def ends_in_sigmoids(module: nn.Module, input_px: int) -> bool:
+    """Whether it gives several probabilities that need not sum to one."""
+    probe = _probe(input_px)
+    calls, output = _watch(module, probe)
+    return output.shape[1] > 1 and _ending(module, probe, _last_linear(calls, output)) == "sigmoid"
+
+
+def _probe(input_px: int) -> Tensor:
+    return torch.rand(2, 3, input_px, input_px, generator=torch.Generator().manual_seed(0))
 
 
 def _watch(module: nn.Module, probe: Tensor) -> tuple[list[_Call], Tensor]:
+    module.cpu().float().eval()
     calls, names = [], {inner: name for name, inner in module.named_modules() if name}
 
     def note(inner: nn.Module, inputs: object, output: object) -> None:
@@ -73,9 +97,46 @@ def _watch(module: nn.Module, probe: Tensor) -> tuple[list[_Call], Tensor]:
     return calls, output.reshape(2, -1)
 
 
-def _follows_from(output: Tensor, logits: Tensor) -> bool:
-    if logits.shape != output.shape:
-        return False
+def _last_linear(calls: list[_Call], output: Tensor) -> _Call | None:
+    """If it could be the class head."""
+    linear = next((call for call in reversed(calls) if call.output is not None), None)
+    if linear is None or linear.shape != output.shape:
+        return None
+    return linear if sum(call.name == linear.name for call in calls) == 1 else None
+
+
+def _ending(module: nn.Module, probe: Tensor, linear: _Call | None) -> Activation | None:
+    """None for logits. On one input, they can pass for sigmoids, and two opposed sigmoids for a softmax."""
+    trials = [_flat(module, (), module(probe * scale)) for scale in (1, 1e4, -1e4)]
+    if linear:
+        trials.append(_output_given(module, probe, linear, _trial_logits(linear)))
+    outputs = torch.cat(trials)
+    outputs = outputs[outputs.isfinite().all(1)]
+    are_probabilities = bool(((outputs >= 0) & (outputs <= 1)).all())
+    totals = outputs.sum(1) if are_probabilities else outputs.exp().sum(1)
+    if torch.allclose(totals, torch.ones_like(totals), atol=1e-4):
+        return "softmax"
+    return "sigmoid" if are_probabilities else None
+
+
+def _gives_logits_or_sigmoids(module: nn.Module, probe: Tensor, linear: _Call) -> bool:
+    logits = _trial_logits(linear)
+    output = _output_given(module, probe, linear, logits)
+    return any(torch.allclose(output, ending, atol=1e-6) for ending in (logits, logits.sigmoid()))
+
+
+def _trial_logits(linear: _Call) -> Tensor:
+    return torch.linspace(-3, 2, linear.shape.numel()).reshape(linear.shape)
+
+
+def _output_given(module: nn.Module, probe: Tensor, linear: _Call, logits: Tensor) -> Tensor:
+    with linear.module.register_forward_hook(lambda *_: logits.clone()):
+        return _flat(module, (), module(probe))
+
+
+def _follows_from(output: Tensor, linear: _Call) -> bool:
+    logits = linear.output
+    assert logits is not None
     endings = [logits, logits.sigmoid()] if logits.shape[1] == 1 else [logits, logits.softmax(1), logits.log_softmax(1)]
     return any(torch.allclose(output, ending, atol=1e-6) for ending in endings)
 
@@ -131,11 +192,19 @@ def _identity(width: int) -> nn.Linear:
     return head
 
 
-def _two_or_more_rows(head: nn.Linear) -> nn.Linear:
-    """The softmax of (0, x) is the sigmoid of x."""
-    weight, bias = head.weight.detach(), torch.zeros(head.out_features) if head.bias is None else head.bias.detach()
-    if head.out_features == 1:
-        weight, bias = torch.cat([0 * weight, weight]), torch.cat([0 * bias, bias])
+def _for_softmax(head: nn.Linear, has_none_class: bool) -> nn.Linear:
+    """Gives sigmoids a logit of 0 to compete with, so that a class beats it just when its sigmoid is over a half.
+
+    The softmax of (0, x) is the sigmoid of x. With several, it is each one's probability given that no two are true.
+    """
+    weight = head.weight.detach()
+    bias = torch.zeros(head.out_features) if head.bias is None else head.bias.detach()
+    if has_none_class:
+        weight = torch.cat([weight, torch.zeros_like(weight[:1])])
+        bias = torch.cat([bias, torch.zeros(1)])
+    elif head.out_features == 1:
+        weight = torch.cat([0 * weight, weight])
+        bias = torch.cat([0 * bias, bias])
     widened = nn.utils.skip_init(nn.Linear, head.in_features, len(bias))
     widened.load_state_dict({"weight": weight, "bias": bias})
     return widened
@@ -149,6 +218,10 @@ def _flat(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
 def _log_odds(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
     probabilities = _flat(module, inputs, output)
     return probabilities.logit(1e-7) if probabilities.shape[1] == 1 else probabilities.clamp(min=1e-30).log()
+
+
+def _logits_of_sigmoids(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+    return _flat(module, inputs, output).logit(1e-7)
 
 
 def _contiguous(module: nn.Module, inputs: object, output: object) -> object:

@@ -1,0 +1,85 @@
+"""From a checkpoint to exactly the weights of an architecture, or to the reason why not."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from napari_ttt.errors import Error
+from napari_ttt.models.foreign.checkpoints import Checkpoint, whole_model_refusal
+from napari_ttt.models.foreign.class_heads import Head, head_name, with_stock_head
+from napari_ttt.models.foreign.facts import Activation, Facts, MissingFacts
+from napari_ttt.models.foreign.weight_sets import WeightSet, choose_set, find_sets, nearest_set, take_set
+from napari_ttt.models.weights import first_few, mismatches
+
+_AS_A_MODULE = "build the network in Python, load its weights, and give the module to load_model"
+
+
+class Fitted(NamedTuple):
+    weights: dict[str, Tensor]
+    activation: Activation
+    notes: tuple[str, ...]  # on whatever was chosen for the user
+
+
+def misfit_count(checkpoint: Checkpoint, network: nn.Module) -> int:
+    """For telling which library's architecture of one name it is."""
+    sets = find_sets(checkpoint, network) or [nearest_set(checkpoint, network)]
+    weights = take_set(checkpoint, sets[0], sets, network).weights
+    return len(mismatches(network.state_dict(), with_stock_head(network, weights).weights))
+
+
+def fit_weights(checkpoint: Checkpoint, network: nn.Module, name: str, facts: Facts) -> Fitted:
+    assert facts.classes
+    if sets := find_sets(checkpoint, network):
+        chosen = choose_set(checkpoint, sets, name, facts)
+    elif any(each in ("", "model") for each in checkpoint.whole_modules):
+        raise whole_model_refusal(name)
+    else:
+        chosen = nearest_set(checkpoint, network)
+        sets = [chosen]
+    taken = take_set(checkpoint, chosen, sets, network)
+    head = with_stock_head(network, taken.weights)
+    _require_fit(network, head, taken, sets, name, facts)
+    if taken.outside and facts.weights is None:
+        raise MissingFacts(
+            f"{name} holds {first_few(taken.outside)} beside the network in {chosen}. "
+            f"If predictions need them, {_AS_A_MODULE}. If not, name {chosen} as the weights",
+            facts,
+            ["weights"],
+        )
+
+    notes = [taken.note] if taken.note else []
+    if head.follows_a_layer:
+        notes.append(f"Took {head.found_at} as the class head, and the layer before it as dropout.")
+    activation = facts.activation
+    if activation is None and len(facts.classes) > 1:
+        if head.may_precede_a_layer:
+            raise MissingFacts(
+                f"The weights of {name} do not say whether a softmax or a sigmoid follows {head.found_at}",
+                facts,
+                ["activation"],
+            )
+        if any(each.rpartition(".")[2] == "pos_weight" for each in checkpoint.tensors):  # only BCEWithLogitsLoss's
+            activation = "sigmoid"
+            notes.append("Took the outputs as independent sigmoids, since its loss has a pos_weight.")
+    return Fitted(head.weights, activation or "softmax", tuple(notes))
+
+
+def _require_fit(network: nn.Module, head: Head, taken: WeightSet, sets: list[str], name: str, facts: Facts) -> None:
+    assert facts.classes
+    expected = network.state_dict()
+    wrong = mismatches(expected, head.weights)
+    if not wrong:
+        return
+    strangers = [each for each in head.weights if each not in expected] + taken.outside
+    own_head = (head_name(network) or "").partition(".")[0]
+    unfilled = {each.partition(".")[0] for each in wrong if each in expected}
+    if strangers and unfilled == {own_head}:
+        raise Error(
+            f"{name} has a head of its own ({first_few(strangers)}), "
+            f"and weights do not say which activations it applies: {_AS_A_MODULE}."
+        )
+    way_out = "Check the architecture and the classes"
+    if others := [each for each in sets if each != taken.name]:
+        way_out += f", or choose {' or '.join(others)} as the weights in place of {taken.name}"
+    problems = first_few(list(wrong.values()), "; ")
+    raise Error(f"{name} does not fit {facts.architecture} with {len(facts.classes)} outputs: {problems}. {way_out}.")
