@@ -11,6 +11,7 @@ import tifffile
 import torch
 from cohort_support import run, small_slide, summary_rows
 from PIL import Image
+from slide_writers import write_ome_set
 from support import feature, write_patches
 
 import napari_ttt as ttt
@@ -192,3 +193,13 @@ def test_a_name_that_is_too_long_is_explained(nest, lymph_node, capsys):
         ttt.save_model(lymph_node, long)
     with pytest.raises(ttt.Error, match="too long"):
         ttt.measure_shift(nest, lymph_node, reference=long)
+
+
+def test_a_set_with_a_file_for_each_channel_is_one_slide(nest):
+    pixels = nest.read(0, 600, 600, 500)
+    Path("in").mkdir()
+    write_ome_set(Path("in"), [(0.5, {"Red": pixels[..., 0], "Green": pixels[..., 1], "Blue": pixels[..., 2]})])
+    assert run("in") == 0
+    statuses = {row["slide"]: row["status"] for row in summary_rows()}
+    assert statuses == {"Red.ome.tif": "done", "Green.ome.tif": "skipped", "Blue.ome.tif": "skipped"}
+    assert [each.path.name for each in list_slides([Path("in/Green.ome.tif")])] == ["Green.ome.tif"]

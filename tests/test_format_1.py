@@ -91,3 +91,13 @@ def test_a_rerun_finds_the_results_done_and_leaves_them_alone(tmp_path, capsys, 
     assert "Already done" in capsys.readouterr().out
     for stored in (FORMAT_1 / "command-results/tiled").iterdir():
         assert (out / "tiled" / stored.name).read_bytes() == stored.read_bytes()
+
+
+def test_a_rerun_says_where_the_stored_map_holds_ink(tmp_path, capsys):
+    out = shutil.copytree(FORMAT_1 / "command-results", tmp_path / "out")
+    command = ["predict", str(FORMAT_1 / "slides/tiled.tiff"), "--model", str(FORMAT_1 / "trained"), "--out", str(out)]
+    assert main(command) == 0
+    assert "It has 238 patches" in capsys.readouterr().out
+    assert main([*command, "--overwrite"]) == 0
+    assert main(command) == 0
+    assert "It has" not in capsys.readouterr().out

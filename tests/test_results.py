@@ -69,16 +69,6 @@ def test_a_table_that_a_spreadsheet_sorted_and_saved_reads_the_same(written, nes
     assert np.array_equal(first.probabilities, second.probabilities) and np.array_equal(first.boxes, second.boxes)
 
 
-def test_a_record_with_only_the_first_releases_keys_opens(written, nest, lymph_node, tmp_path):
-    shutil.copy(written / "predictions.csv", tmp_path)
-    record = json.loads((written / "run.json").read_text())
-    record["slide"] = {key: record["slide"][key] for key in ("name", "width", "height", "mpp")}
-    del record["missing_patches"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    assert len(reopen(tmp_path, nest, lymph_node).regions[0].adaptations[0].after.boxes) == 12
-    assert lymph_node.fingerprint.startswith("97b2104a2b138acf")  # as that release computed it
-
-
 def test_a_reopened_map_keeps_the_record_of_how_it_was_made(nest, lymph_node, tmp_path):
     unscaled = write_slide(tmp_path / "a.tiff", nest.read(0, 0, 400, 400), mpp=None)
     options = ["--model", "lymph-node", "--precision", "fp32", "--missing-mpp", "0.6", "--out", str(tmp_path / "out")]

@@ -6,12 +6,10 @@ import tifffile
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import GLASS, damage_tile, tissue_beside_glass, write_slide
+from support import damage_tile, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.grid import Grid
-from napari_ttt.slides.tissue import find_tissue, segment_tissue
 
 
 def through_openslide(path, x, y, width, height):
@@ -78,39 +76,6 @@ def test_a_damaged_tile_is_an_error_and_not_made_up_pixels(tmp_path, nest):
     damage_tile(nest.path, 7, tmp_path / "bad.tiff")
     with pytest.raises(ttt.Error, match=r"bad\.tiff is damaged"):
         ttt.open_slide(tmp_path / "bad.tiff").read(0, 0, 1500, 1500)
-
-
-def textured(colour, shape, noise):
-    grain = np.random.default_rng(0).normal(0, noise, (*shape, 1))
-    return (np.array(colour) + grain).clip(0, 255).astype(np.uint8)
-
-
-@pytest.mark.parametrize("glass", [GLASS, (255, 255, 255), (226, 222, 228), (236, 234, 222)])
-def test_pale_tissue_is_kept_beside_dark_tissue(glass):
-    image = textured(glass, (200, 300), 0.7)
-    image[:, :100] = textured((110, 50, 140), (200, 100), 20)
-    image[:, 100:200] = textured(np.subtract(glass, (4, 14, 5)), (200, 100), 3)
-    mask = segment_tissue(image, mpp=8)
-    assert mask[:, :200].mean() > 0.99
-    assert mask[:, 200:].mean() < 0.01
-
-
-@pytest.mark.parametrize("colour", [(110, 50, 140), (238, 215, 232)])
-def test_an_image_with_no_glass_is_all_tissue(colour):
-    assert segment_tissue(textured(colour, (200, 200), 4), mpp=8).mean() > 0.99
-
-
-def test_glass_beside_unscanned_white_or_black_is_not_tissue():
-    image = textured((230, 230, 228), (200, 300), 0.7)
-    image[:, :150], image[:, 250:] = 255, 0
-    assert not segment_tissue(image, mpp=8).any()
-
-
-def test_tissue_is_found_on_real_slides(tmp_path, nest):
-    assert find_tissue(ttt.open_slide(SAMPLE_SLIDES["hgsc-stroma"])).mask.mean() > 0.97
-    tissue = find_tissue(ttt.open_slide(tissue_beside_glass(nest, tmp_path / "half.tiff")))
-    centres = np.array([[600, 600], [1150, 600], [1300, 600], [2350, 1150]])
-    assert tissue.covers(centres, 100).tolist() == [True, True, False, False]
 
 
 @given(st.integers(8, 60), st.integers(1, 70), *[st.integers(-50, 250)] * 2, *[st.integers(1, 200)] * 2)

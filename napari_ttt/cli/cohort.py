@@ -70,6 +70,10 @@ class CohortCommand(SlideRuns, ABC):
     def lacks_anything(self, record: Record) -> bool:
         return is_of_damaged_copy(record)  # the slide may have been copied again since
 
+    def remark_on_earlier(self, job: SlideRun, record: Record) -> str:
+        """What to add where a slide is already done."""
+        return ""
+
     def prepare(self) -> None:
         """Whatever fails here would fail every slide."""
         self.runtime  # noqa: B018
@@ -79,10 +83,11 @@ class CohortCommand(SlideRuns, ABC):
         records = [files[-1] for files in self.results]
         try:
             with working_in(folder, self.name):
-                line = self._complete(self.open(listed, folder, progress, records))
+                job = self.open(listed, folder, progress, records)
+                line = self._complete(job)
                 record = read_record(folder / records[0]) or {}
             if line is None:
-                line = already_done(folder)
+                line = already_done(folder) + self.remark_on_earlier(job, record)
             else:
                 line += f" Saved in {folder} ({self.describe_runtime([record['class_map_precision']])})."
             shared = {"model": record["model"]["name"], "mpp": record["slide"]["mpp"]}
@@ -128,7 +133,7 @@ class CohortCommand(SlideRuns, ABC):
             "colour conversion": record["slide"].get("icc"),
             "region": record.get("region"),
             "stride": record.get("stride"),
-            "choice of tissue": record.get("tissue_only"),
+            "choice of tissue": [record.get("tissue_only"), record["slide"].get("tissue_edits", [])],
             "precision": is_chosen and [record.get("precision"), record.get("class_map_precision") == "int8"],
         }
 

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
-from napari_ttt.cli.options import add_model_option, command_parser, given_model
+from napari_ttt.cli.options import add_coarse_option, add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.evaluation.assembly import MIXES, assemble
@@ -87,6 +87,7 @@ def _parse(arguments: list[str]) -> Namespace:
     )
     add_mask_options(parser)
     add("--slide-mpp", type=float, help="µm per pixel of images with masks (default: the model's)")
+    add_coarse_option(parser)
     add_model_option(parser)
     add("--out", type=Path, required=True, help="the folder to make")
     add(

@@ -36,6 +36,5 @@ def given_masked(
     if not (options.classes and "=" in options.classes[0]):
         options.classes = [f"{value}={name}" for value, name in names.items()]
         print(f"The masks' values: {', '.join(options.classes)}", file=sys.stderr)
-    return read_masked(
-        pairs, shape.spacing_um_px if options.slide_mpp is None else options.slide_mpp, shape, stride, names, classes
-    )
+    mpp = shape.spacing_um_px if options.slide_mpp is None else options.slide_mpp
+    return read_masked(pairs, mpp, shape, stride, names, classes, allow_coarse=options.allow_coarse)

@@ -60,6 +60,15 @@ class Predicting(CohortCommand):
     def lacks_anything(self, record: Record) -> bool:
         return super().lacks_anything(record) or self._geojson not in (None, record.get("geojson"))
 
+    def remark_on_earlier(self, job: SlideRun, record: Record) -> str:
+        if "inked_patches" in record:  # those of release 0.1.0 lack it, and took ink for tissue
+            return ""
+        earlier = record["patches"] + len(record["missing_patches"])
+        now = len(job.select())
+        if now == earlier:
+            return ""
+        return f" It has {earlier:,} patches, where {now:,} now count as tissue: pass --overwrite to map it again."
+
     def figures(self, record: Record) -> Record:
         adaptation, areas = record["adaptation"], record["area_mm2"]
         total = sum(areas.values())
@@ -67,6 +76,7 @@ class Predicting(CohortCommand):
             "adaptation": adaptation and f"{adaptation['method']}{' (declined)' * adaptation['declined']}",
             "patches": record["patches"],
             "missing_patches": len(record["missing_patches"]),
+            "inked_patches": record.get("inked_patches"),
             "tissue_mm2": total,
             **{f"mm2_{name}": area for name, area in areas.items()},
             **{f"percent_{name}": 100 * area / total for name, area in areas.items()},

@@ -85,7 +85,7 @@ class SlidePatches(Patches):
 
     def recut(self, shape: PatchShape) -> "SlidePatches":
         """Another model's patches around the same centres."""
-        _require_fine_enough(self.slide, shape)
+        require_fine_enough(self.slide, shape)
         grid = self.grid.with_patch(grid_for(self.slide, shape, None).patch_px)
         return replace(self, grid=grid, side_px=shape.patch_size_pixels)
 
@@ -141,7 +141,7 @@ def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
 def select_patches(
     slide: Slide, config: PatchShape, region: Region | None, stride: int | None, tissue_only: bool
 ) -> SlidePatches:
-    _require_fine_enough(slide, config)
+    require_fine_enough(slide, config)
     grid = grid_for(slide, config, stride)
     if grid.stride_px.min() > max(slide.width, slide.height):
         raise Error(f"A stride of {stride:,} is wider than the slide: give a smaller one, in the model's pixels.")
@@ -177,7 +177,7 @@ def is_too_coarse(slide: Slide, config: PatchShape) -> bool:
     return max(slide.mpp_xy) > _MAX_COARSENESS * _trained_mpp(config)
 
 
-def _require_fine_enough(slide: Slide, config: PatchShape) -> None:
+def require_fine_enough(slide: Slide, config: PatchShape) -> None:
     if is_too_coarse(slide, config):
         raise Error(
             f"{slide.name} is at {slide.mpp:.3g} µm/px, over twice as coarse as the model's "

@@ -11,7 +11,7 @@ from napari_ttt.errors import Error
 from napari_ttt.files import explaining_unusable_paths, folder_name, plain_name
 from napari_ttt.names import name_key
 from napari_ttt.slides.folders import search_folder, why_unreadable
-from napari_ttt.slides.opening import count_scenes, open_slide
+from napari_ttt.slides.opening import count_scenes, first_file_of, open_slide
 from napari_ttt.slides.slide import printable
 from napari_ttt.text_tables import LIST_SUFFIXES, read_table
 
@@ -19,6 +19,7 @@ MAX_SLIDES = 100_000
 _NAMES_SHOWN = 5
 _THUMBNAIL = "A picture among slides is taken for a thumbnail: to run it, name it in the command or in a list."
 _HIDDEN = "What is hidden is taken for a bin or a backup: to run it, name it in the command or in a list."
+_OTHER_CHANNEL = "A file that holds one channel of a slide is read with the file of its first channel."
 _MPP_COLUMNS = {name_key(name) for name in ("mpp", "µm/px", "um/px", "µm/pixel", "um/pixel", "microns per pixel")}
 _LOOKS_LIKE_MPP = (*_MPP_COLUMNS, "micron", "spacing", "resolution", "pixelsize", "pixel_size", "um_p")
 
@@ -77,6 +78,10 @@ def find_cohort(sources: Sequence[Path], scene: int | None = None) -> Cohort:
             found[key] = other._replace(mpp=other.mpp or each.mpp)
             if len(found) > MAX_SLIDES:
                 raise Error(f"That is over {MAX_SLIDES:,} slides: run them in parts.")
+    for key, each in list(found.items()):
+        first = os.path.abspath(first_file_of(each.path))  # noqa: PTH100
+        if first != key and first in found:
+            passed_over[key] = PassedOver(found.pop(key).path, _OTHER_CHANNEL)
     left = [each for key, each in passed_over.items() if key not in found]
     log_passed_over(left)
     files = _marking_unreadable(list(found.values()))

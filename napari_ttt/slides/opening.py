@@ -38,6 +38,7 @@ __all__ = [
     "SLIDE_SUFFIXES",
     "TIFF_SUFFIXES",
     "count_scenes",
+    "first_file_of",
     "looks_like_slide",
     "open_slide",
     "slide_files_in",
@@ -45,6 +46,7 @@ __all__ = [
 
 _MAX_FOLDER_FILES = 64  # a DICOM slide is a file a level, and a folder of patches has thousands
 _MAX_SCENES_NAMED = 8
+_OME_ENDINGS = tuple(f".ome{suffix}" for suffix in TIFF_SUFFIXES)
 
 
 def open_slide(
@@ -87,6 +89,18 @@ def count_scenes(path: Path) -> int:
             return len(_scenes_in(_existing(path)))
     except Error:
         return 1
+
+
+def first_file_of(path: Path) -> Path:
+    """That of the first channel, where an OME-TIFF has a file for each. Every one of them opens the same slide."""
+    if not path.name.lower().endswith(_OME_ENDINGS):
+        return path
+    try:
+        with _explaining(path.name):
+            firsts = {image.levels[0][0].file.path for image in tiff_images(HeldFile(path))}
+    except Error:  # it is reported when it is opened
+        return path
+    return firsts.pop() if len(firsts) == 1 else path
 
 
 def slide_files_in(folder: Path) -> list[Path]:

@@ -12,7 +12,7 @@ from torch import Tensor
 from napari_ttt.errors import Error
 from napari_ttt.inference.labelled import LabelledPatches, slide_key
 from napari_ttt.inference.patches import JoinedPatches, Patches
-from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, select_patches
+from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, require_fine_enough, select_patches
 from napari_ttt.names import find_class, name_key
 from napari_ttt.slides.masks import Picture, mask_values
 from napari_ttt.slides.readers.array import ArrayReader
@@ -54,6 +54,8 @@ def read_masked(
     stride: int | None,
     named: Mapping[int, str],
     known: Sequence[str] | None = None,
+    *,
+    allow_coarse: bool = False,
 ) -> LabelledPatches:
     """A value's name may repeat, or be LEFT_OUT. The names must be among a model's `known` classes, where given."""
     values, names = list(named), list(named.values())
@@ -69,8 +71,10 @@ def read_masked(
     for image, mask in pairs.items():
         if (picture := Picture(image)).shape != Picture(mask).shape:
             raise Error(f"{mask.name} is not the size of {image.name}: export the two at one size.")
+        slide = Slide(image, ArrayReader([picture]), mpp, allow_coarse=allow_coarse)
+        require_fine_enough(slide, shape)
         try:
-            patches = select_patches(Slide(image, ArrayReader([picture]), mpp), shape, None, stride, tissue_only=False)
+            patches = select_patches(slide, shape, None, stride, tissue_only=False)
         except Error as error:
             raise Error(f"{image.name}: {error} A smaller --patch-px may fit.") from error
         parts.append(Masks(patches, partial(lookup, mask)))

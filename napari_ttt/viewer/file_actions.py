@@ -13,6 +13,7 @@ from napari_ttt.errors import Error
 from napari_ttt.files import folder_name, new_folder, replacing
 from napari_ttt.results.colours import Key
 from napari_ttt.slides.annotations.reading import read_annotations
+from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer.examining import adapted_model
 from napari_ttt.viewer.jobs import Job
 from napari_ttt.viewer.marking import describe_marks
@@ -49,13 +50,17 @@ def save_adapted_model(workspace: Workspace, recipe: Recipe, folder: Path) -> No
         workspace.jobs.start(f"save {folder}", "Saving", lambda job: save(job, analysis))
 
 
+def export_name(slide: Slide) -> str:
+    return folder_name(slide.path) + (f"-scene-{slide.scene}" if slide.scene_count > 1 else "")
+
+
 def export_folder(workspace: Workspace, parent: Path) -> None:
     """Writes a new folder under `parent`."""
 
     def write(results: SlideResults) -> Path:
         from napari_ttt.results.slide_results import write_results
 
-        stem = folder_name(results.slide.path)
+        stem = export_name(results.slide)
         names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
         with new_folder(folder := next(parent / name for name in names if not (parent / name).exists())) as draft:
             write_results(draft, results)

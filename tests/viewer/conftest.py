@@ -1,6 +1,7 @@
 import pytest
 from driver import Driver
 from qtpy.QtCore import QSettings
+from qtpy.QtWidgets import QFileDialog
 from support import write_slide
 
 from napari_ttt.viewer.plugin import plugin_for
@@ -32,3 +33,19 @@ def quick(window, tmp_path, nest):
     window.state.click_cells = 4
     window.wait()
     return window
+
+
+@pytest.fixture
+def answer(monkeypatch):
+    """What the next file dialog gives."""
+
+    def use(*paths):
+        for name, value in {
+            "getExistingDirectory": str(paths[0]),
+            "getOpenFileName": (str(paths[0]), ""),
+            "getSaveFileName": (str(paths[0]), ""),
+            "getOpenFileNames": ([*map(str, paths)], ""),
+        }.items():
+            monkeypatch.setattr(QFileDialog, name, lambda *_, value=value: value)
+
+    return use

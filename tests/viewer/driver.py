@@ -6,6 +6,8 @@ from qtpy.QtCore import QEvent, QPointF, Qt
 from qtpy.QtGui import QMouseEvent
 from qtpy.QtWidgets import QApplication
 
+from napari_ttt.results.colours import class_colours
+
 LEFT, NO_BUTTON = Qt.MouseButton.LeftButton, Qt.MouseButton.NoButton
 SHIFT, NO_KEY = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.NoModifier
 
@@ -44,6 +46,11 @@ class Driver:
         self.viewer.mouse_over_canvas = True
         self._send(QEvent.Type.MouseMove, (x, y), NO_BUTTON, NO_BUTTON, NO_KEY)
 
+    def world_at(self, across, down):
+        """napari's own (y, x) in µm, for a pixel of the canvas."""
+        self._send_at(QEvent.Type.MouseMove, QPointF(across, down), NO_BUTTON, NO_BUTTON, NO_KEY)
+        return self.viewer.cursor.position
+
     def press(self, button):
         self.qtbot.mouseClick(button, LEFT)
 
@@ -66,7 +73,9 @@ class Driver:
         return picture[y.astype(int), x.astype(int), :3]
 
     def _send(self, kind, point, button, held, keys):
-        position = QPointF(*self.on_screen(*point))
+        self._send_at(kind, QPointF(*self.on_screen(*point)), button, held, keys)
+
+    def _send_at(self, kind, position, button, held, keys):
         event = QMouseEvent(kind, position, QPointF(self.canvas.mapToGlobal(position.toPoint())), button, held, keys)
         QApplication.sendEvent(self.canvas, event)
         self.qtbot.wait(30)  # napari drops moves that come faster than its frames
@@ -74,3 +83,15 @@ class Driver:
 
 def centres(prediction):
     return prediction.boxes[:, :2] + prediction.boxes[:, 2:] / 2
+
+
+def pick(window, menu, text):
+    menu.aboutToShow.emit()
+    next(action for action in menu.actions() if action.text().startswith(text)).trigger()
+    window.wait()
+
+
+def assert_shows(window, prediction):
+    np.testing.assert_array_equal(
+        window.colours_at(centres(prediction)), class_colours(len(prediction.classes))[prediction.labels]
+    )

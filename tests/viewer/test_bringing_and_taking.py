@@ -6,43 +6,13 @@ import pytest
 import tifffile
 import timm
 import torch
-from driver import centres
+from driver import assert_shows, centres, pick
 from PIL import Image
-from qtpy.QtWidgets import QFileDialog
 from support import damage_tile, feature, write_leica, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.inference.engine import Engine
-from napari_ttt.results.colours import class_colours
-
-
-@pytest.fixture
-def answer(monkeypatch):
-    """What the next file dialog gives."""
-
-    def use(*paths):
-        for name, value in {
-            "getExistingDirectory": str(paths[0]),
-            "getOpenFileName": (str(paths[0]), ""),
-            "getSaveFileName": (str(paths[0]), ""),
-            "getOpenFileNames": ([*map(str, paths)], ""),
-        }.items():
-            monkeypatch.setattr(QFileDialog, name, lambda *_, value=value: value)
-
-    return use
-
-
-def pick(window, menu, text):
-    menu.aboutToShow.emit()
-    next(action for action in menu.actions() if action.text().startswith(text)).trigger()
-    window.wait()
-
-
-def assert_shows(window, prediction):
-    np.testing.assert_array_equal(
-        window.colours_at(centres(prediction)), class_colours(len(prediction.classes))[prediction.labels]
-    )
 
 
 def test_several_kinds_of_slide_at_once_each_with_its_map_in_place(quick, nest, lymph_node, tmp_path, answer):

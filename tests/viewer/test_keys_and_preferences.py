@@ -70,27 +70,23 @@ def test_every_control_has_a_tooltip(quick):
     assert len(found) > 30 and [each for each in found if not (each.toolTip() or each.parent().toolTip())] == []
 
 
-def test_the_last_model_and_settings_come_back(quick, tmp_path):
+def test_the_last_model_comes_back_and_the_last_method_does_not(quick, tmp_path):
     mine = shutil.copytree(BUNDLED_MODELS["lymph-node"], tmp_path / "mine")
     quick.workspace.choose_model(str(mine))
     quick.choose(quick.dock.adapt.methods, "adabn")
     quick.dock.adapt.form.prior.value = 7
     quick.wait()
     state = reopened(quick, quick.state.slide)
-    assert (state.model.name, state.method, state.method_settings["prior"], state.click_cells) == (
-        "mine",
-        "adabn",
-        7,
-        4,
-    )
+    assert (state.model.name, state.click_cells) == ("mine", 4)
+    assert (state.method, state.method_settings) == ("auto", {})
     shutil.rmtree(mine)
     assert "Last time's model cannot be loaded" in reopened(quick, quick.state.slide).message
     assert reopened(quick, quick.state.slide).model.name == "colorectal"
 
 
-def test_damaged_preferences_give_the_defaults(quick):
+def test_damaged_or_earlier_preferences_start_on_auto(quick):
     store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
-    for text in ("{", '{"method": "gone", "model": "lymph-node"}'):
+    for text in ("{", '{"method": "adabn", "model": "lymph-node"}'):
         store.setValue("preferences", text)
         assert reopened(quick, quick.state.slide).method == "auto"
 

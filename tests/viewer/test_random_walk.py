@@ -60,7 +60,7 @@ class Walk:
         (tabs := self.pick(self.usable(QTabWidget))).setCurrentIndex(int(self.random.integers(tabs.count())))
 
     def type(self):
-        self.driver.qtbot.keyClick(self.driver.canvas, self.pick("uhjknqv"))
+        self.driver.qtbot.keyClick(self.driver.canvas, self.pick("uhjknqv127"))
 
     def open(self):
         self.driver.viewer.open(self.pick(self.slides), plugin="napari-ttt")
@@ -97,6 +97,7 @@ class Walk:
             return
         assert analysis.slide is state.slide and analysis.model is state.model
         assert [layer.metadata[SLIDE_KEY] for layer in self.layers if SLIDE_KEY in layer.metadata] == [state.slide]
+        assert all(np.array_equal(layer.affine.affine_matrix, np.eye(3)) for layer in self.layers)
         canvas = self.driver.dock.slide.plugin.canvas
         if (layer := canvas._layers.get(("map", 0))) in self.layers and not self.driver.workspace.jobs.running:
             assert np.array_equal(layer.data, paint(canvas.scene, canvas.scene.panes[0], analysis))

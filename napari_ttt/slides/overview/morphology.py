@@ -41,7 +41,7 @@ def square_sums(image: np.ndarray, side: int, dtype: type) -> np.ndarray:
     """Over each square of `side` pixels. The image's edge is repeated to fill the last ones."""
     if any(length % side for length in image.shape):
         image = np.pad(image, [(0, -length % side) for length in image.shape], mode="edge")
-    rows = image[::side].astype(dtype)
+    rows: np.ndarray = image[::side].astype(dtype)
     for row in range(1, side):
         rows += image[row::side]
     sums = rows[:, ::side].copy()

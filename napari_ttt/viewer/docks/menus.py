@@ -5,7 +5,6 @@ from pathlib import Path
 
 from qtpy.QtWidgets import QFileDialog, QMenu, QWidget
 
-from napari_ttt.files import folder_name
 from napari_ttt.slides.annotations.reading import SUFFIXES
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer import file_actions
@@ -91,9 +90,8 @@ class ExportMenu(QMenu):
     def _ask(self, ending: str, kinds: str) -> tuple[str, str]:
         """The dialog asks before it replaces a file."""
         slide = self._workspace.state.slide
-        return QFileDialog.getSaveFileName(
-            self.parent(), "Export", folder_name(slide.path) + ending if slide else "", kinds
-        )
+        name = file_actions.export_name(slide) + ending if slide else ""
+        return QFileDialog.getSaveFileName(self.parent(), "Export", name, kinds)
 
     def _folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self.parent(), "Export into"):

@@ -97,12 +97,15 @@ class SlideDock(Dock):
     def _maps(self, analysis: Analysis) -> dict[str, Callable[[], None]]:
         """By name, with the action that shows each."""
         show = partial(self.workspace.show, measure=None)
-        maps = {_CLASSES: partial(show, probability_of=None), _TISSUE: partial(show_tissue, self.workspace)}
+        maps: dict[str, Callable[[], None]] = {
+            _CLASSES: partial(show, probability_of=None),
+            _TISSUE: partial(show_tissue, self.workspace),
+        }
         for measure in Measure:
             maps[measure.value] = partial(show_measure, self.workspace, measure)
         for label, name in enumerate(analysis.model.classes):
             maps[_PROBABILITY + name] = partial(show, probability_of=label)
-        return dict(maps)
+        return maps
 
 
 def _name_of_map(display: Display, analysis: Analysis) -> str:
