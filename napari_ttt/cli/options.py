@@ -26,7 +26,7 @@ def command_parser(name: str) -> ArgumentParser:
 
 
 def add_runtime_options(parser: ArgumentParser) -> None:
-    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: the fastest present)")
+    parser.add_argument("--device", help="cpu, cuda, cuda:N or mps (default: cuda if present, else cpu)")
     parser.add_argument("--precision", help="fp32, bf16 or fp16 (default: the fastest that the device has)")
 
 
