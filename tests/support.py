@@ -57,6 +57,16 @@ def damage_tile(path, index, copy):
     return copy
 
 
+class Touches:
+    """Unpickling it makes a file."""
+
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return open, (str(self.path), "w")
+
+
 def is_dark(pixels):
     return ndimage.gaussian_filter(pixels[..., 0].astype(float), 2) < 170
 

@@ -10,7 +10,7 @@ import timm
 import torch
 import torchvision
 from scipy.stats import wasserstein_distance
-from support import assert_parity, plain_patches, write_patches
+from support import Touches, assert_parity, plain_patches, write_patches
 from torch import nn
 from torchvision import transforms
 
@@ -287,14 +287,6 @@ def test_every_family_of_torchvisions_has_an_outline():
 def test_a_model_that_always_answers_alike_is_pointed_out(nest, caplog):
     ttt.predict(nest, ttt.load_model(settled(Homemade(lambda x: x, 3), nest), **{**FACTS, "std": (1e9,) * 3}))
     assert "Every patch gets the same answer" in caplog.text
-
-
-class Touches:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
 
 
 def test_no_code_runs_and_mismatches_name_their_keys(tmp_path):

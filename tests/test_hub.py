@@ -11,6 +11,7 @@ import safetensors.torch
 import timm
 import torch
 from huggingface_hub import constants
+from support import Touches
 
 import napari_ttt as ttt
 from napari_ttt.training.encoders import untrained_model
@@ -178,3 +179,14 @@ def test_a_failed_download_is_explained(hub, fetch, name, repository, fault, mes
     hub.fault = fault
     with pytest.raises(ttt.Error, match=f"Cannot download.*{message.format(repository)}"):
         fetch(name)
+
+
+@pytest.mark.parametrize("defaults", [{}, {"hf_hub_filename": "pytorch_model.bin"}])
+def test_no_code_in_an_encoders_file_runs(hub, tmp_path, defaults):
+    hub.publish(VIT, {}, pretrained_cfg=DEFAULTS | defaults)
+    del hub.files["model.safetensors"]
+    torch.save({**published(VIT).state_dict(), "hook": Touches(tmp_path / "ran")}, tmp_path / "weights")
+    hub.files["pytorch_model.bin"] = (tmp_path / "weights").read_bytes()
+    with pytest.raises(ttt.Error, match=r"holds more than tensors"):
+        start_from("hf-hub:lab/model")
+    assert not (tmp_path / "ran").exists()

@@ -88,5 +88,5 @@ def _refusal(repository: str, error: BaseException) -> Error:
         return Error(f"{start} ({cause.strerror}): set HF_HOME to a folder with room, in which you can write.")
     return Error(
         f"{start}: check the name and the network connection, and try again. "
-        "Offline, copy its files from another machine and give their folder."
+        "Offline, copy it from another machine's Hugging Face cache into this one's."
     )

@@ -1,5 +1,6 @@
 """timm's encoders, with their published weights loaded strictly."""
 
+import pickle
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -55,6 +56,11 @@ def loading_strictly(name: str, is_pretrained: bool) -> Iterator[None]:
                 hooks.enter_context(register_module_module_registration_hook(watch))
             yield
     except _TIMM_ERRORS as error:
+        if isinstance(error.__cause__, pickle.UnpicklingError):
+            raise Error(
+                f"The file of {name} is damaged or holds more than tensors, and its code is never run: "
+                "choose an encoder that is published as safetensors."
+            ) from error
         if not checked:
             _name_any_misfit(name, watched)
         reason = str(error).partition("\n")[0]

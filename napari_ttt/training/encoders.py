@@ -84,9 +84,7 @@ def _description(name: str) -> tuple[dict[str, Any], str, dict[str, Any]]:
         with explaining_failed_download(name):
             defaults, architecture, arguments = timm.models.load_model_config_from_hf(name.removeprefix(HUB_PREFIX))
     except (LookupError, ValueError, TypeError, AttributeError, AssertionError, RuntimeError) as error:
-        raise Error(
-            f"{name} has no config.json of timm's ({error!r}): check the name, or choose a timm model."
-        ) from error
+        raise Error(f"{name} has no config.json of timm's: check the name, or choose a timm model.") from error
     if not timm.is_model(architecture):
         raise Error(f"{name} is a {architecture}, which timm does not have: upgrade timm, or choose another encoder.")
     return defaults, architecture.partition(".")[0], dict(arguments)
