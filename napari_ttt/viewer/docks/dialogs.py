@@ -24,6 +24,8 @@ _LABELS = {
     "std": ("Std", "red, green, blue"),
     "input_px": ("Resized to (px)", "optional"),
     "centre_px": ("Labelled centre (px)", "optional"),
+    "activation": ("Activation", "optional: softmax or sigmoid"),
+    "weights": ("Set of weights", "optional, such as state_dict"),
 }
 _NORMALISATIONS = {"ImageNet's": ("0.485, 0.456, 0.406", "0.229, 0.224, 0.225"), "none": ("0, 0, 0", "1, 1, 1")}
 
