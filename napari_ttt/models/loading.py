@@ -61,6 +61,11 @@ def load_model(
     return import_weights(name, read_checkpoint(files[0]), given.over(known), settings)
 
 
+def is_published(source: str) -> bool:
+    """Whether it is a model's public name, and not a path."""
+    return source.startswith(HUB_PREFIX) or source in (*BUNDLED_MODELS, *WSINFER_MODELS, *TIATOOLBOX_MODELS)
+
+
 def _locate(source: str | os.PathLike[str], progress: Progress) -> tuple[str, Path]:
     path = Path(source).expanduser()
     if isinstance(source, str):
