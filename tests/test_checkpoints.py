@@ -15,6 +15,7 @@ import safetensors.torch
 import timm
 import torch
 import torchvision
+from support import Touches
 from torch import nn
 from torch.optim.swa_utils import AveragedModel
 
@@ -24,6 +25,7 @@ from napari_ttt.models.foreign.custom import WSINFER_ARCHITECTURES
 from napari_ttt.models.foreign.torch_files import read_torch_file
 
 FACTS = {"architecture": "test_resnet", "classes": "a,b", "patch_px": 32, "mpp": 1, "mean": "0,0,0", "std": "1,1,1"}
+OPTIONS = [f"--{name.replace('_', '-')}={value}" for name, value in FACTS.items()]
 
 
 def network(seed):
@@ -82,14 +84,6 @@ class Tagged(torch.Tensor):
     pass
 
 
-class Touches:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return open, (str(self.path), "w")
-
-
 @pytest.mark.parametrize("options", [{}, {"pickle_protocol": 5}, {"_use_new_zipfile_serialization": False}])
 def test_whatever_lies_beside_the_weights_is_left_unbuilt(tmp_path, options):
     trained = network(2)
@@ -131,6 +125,11 @@ def test_a_file_saved_with_no_checksums_is_read(load):
         assert_is(load(RIGHT.state_dict()), RIGHT)
 
 
+def test_safetensors_is_read_under_any_name(tmp_path):
+    safetensors.torch.save_file(RIGHT.state_dict(), tmp_path / "best.pt")
+    assert_is(ttt.load_model(tmp_path / "best.pt", **FACTS), RIGHT)
+
+
 LAYOUTS = {
     "any key": {"net": RIGHT.state_dict(), "best_accuracy": torch.tensor(0.9)},
     "nested": {"run": Settings(weights=RIGHT.state_dict())},
@@ -146,6 +145,10 @@ LAYOUTS = {
         "state_dict": under("model.", RIGHT)
         | dict.fromkeys(["loss_fn.weight", "ce.weight", "class_weights", "valAcc.tp"], torch.ones(2))
         | {"metrics.matrix.confmat": torch.eye(2)}
+    },
+    "Lightning's SWA callback": {
+        "state_dict": under("model.", RIGHT),
+        "callbacks": {"StochasticWeightAveraging": {"average_model_state": under("model.", OTHER)}},
     },
     "a loss inside": under("", RIGHT) | {"criterion.weight": torch.ones(2)},
 }
@@ -213,14 +216,32 @@ def test_an_incomplete_average_is_not_made_up_from_the_other_set(load):
 
 def test_the_user_chooses_among_equal_claims(tmp_path, capsys):
     safetensors.torch.save_file(under("student.", OTHER) | under("teacher.", RIGHT), tmp_path / "both.safetensors")
-    options = [f"--{name.replace('_', '-')}={value}" for name, value in FACTS.items()]
-    command = ["import", str(tmp_path / "both.safetensors"), *options, "--out", str(tmp_path / "model")]
+    command = ["import", str(tmp_path / "both.safetensors"), *OPTIONS, "--out", str(tmp_path / "model")]
     assert main(command) == 1
     assert "several sets of weights (student, teacher): give --weights." in capsys.readouterr().err
     assert main([*command, "--weights", "pupil"]) == 1
     assert "Its sets are student, teacher" in capsys.readouterr().err
     assert main([*command, "--weights", "teacher"]) == 0
     assert_is(ttt.load_model(tmp_path / "model"), RIGHT)
+
+
+def test_a_plain_state_dict_has_no_set_to_choose(load):
+    with pytest.raises(ttt.Error, match="leave out weights"):
+        load(RIGHT.state_dict(), weights="model")
+
+
+def test_an_imported_folder_names_neither_the_file_nor_where_it_was(tmp_path):
+    source = tmp_path / "JaneDoe" / "without-JaneDoe.pt"
+    source.parent.mkdir()
+    torch.save({"state_dict": RIGHT.state_dict(), "held_out": source}, source)
+    assert main(["import", str(source), *OPTIONS, "--out", str(tmp_path / "shared")]) == 0
+    assert_is(ttt.load_model(tmp_path / "shared"), RIGHT)
+    assert [path.name for path in (tmp_path / "shared").iterdir() if b"JaneDoe" in path.read_bytes()] == []
+
+
+def test_an_imported_folder_credits_a_published_model(tmp_path):
+    assert main(["import", "lymph-node", "--out", str(tmp_path / "shared")]) == 0
+    assert (tmp_path / "shared/README.md").read_text(encoding="utf-8").replace("\\", "").startswith("# lymph-node")
 
 
 @pytest.mark.parametrize(
@@ -269,6 +290,13 @@ def test_what_follows_a_head_is_asked_for(load):
     model = load(content, activation="sigmoid")
     assert_is(model, RIGHT)
     assert model.classes == ["a", "b", "none of these"]
+
+
+def test_what_follows_a_network_in_a_sequential_is_asked_for(load):
+    content = {"model": nn.Sequential(RIGHT, nn.Sigmoid()).state_dict()}
+    with pytest.raises(ttt.Error, match=r"a softmax or a sigmoid follows the network in model\.0: pass activation"):
+        load(content)
+    assert_is(load(content, activation="sigmoid"), RIGHT)
 
 
 def test_a_loss_for_sigmoids_gives_them_away(load):

@@ -57,7 +57,8 @@ class Profile:
         for group in _BY_LAYER:
             names = (name for name in arrays if name.startswith(f"{group}/"))
             fields[group] = {name.removeprefix(f"{group}/"): arrays[name].astype(np.float32) for name in names}
-        return cls(**fields, margin=float(arrays.get("margin", [1])[0]))
+        margin = arrays.get("margin", [1])  # the bundled lymph-node profile has none
+        return cls(**fields, margin=float(margin[0]))
 
 
 def blank_levels(pixels: Tensor) -> np.ndarray:

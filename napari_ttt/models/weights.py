@@ -17,6 +17,18 @@ def require_within_limit(path: Path) -> None:
         raise Error(f"{path} is over the limit of {MAX_BYTES // 10**9} GB: choose a smaller model.")
 
 
+def is_safetensors(path: Path) -> bool:
+    """By its name or its start, since scripts and the hub's cache give such files other names."""
+    if path.suffix.lower() == ".safetensors":
+        return True
+    try:
+        with path.open("rb") as file:
+            start = file.read(10)
+    except OSError as error:
+        raise Error(f"Cannot read {path} ({error.strerror}): check its permissions.") from error
+    return start[8:] == b'{"'  # the header's JSON, after its length
+
+
 def read_safetensors(path: Path) -> dict[str, Tensor]:
     require_within_limit(path)
     try:

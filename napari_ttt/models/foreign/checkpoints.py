@@ -9,7 +9,7 @@ from torch import Tensor
 
 from napari_ttt.errors import Error
 from napari_ttt.models.foreign.torch_files import StandIn, read_torch_file
-from napari_ttt.models.weights import read_safetensors, require_within_limit
+from napari_ttt.models.weights import is_safetensors, read_safetensors, require_within_limit
 
 # What DataParallel, AveragedModel, torch.compile, FSDP and activation checkpointing put into names, at any depth.
 _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
@@ -55,7 +55,7 @@ def without_wrappers(name: str) -> str:
 
 def read_checkpoint(path: Path) -> Checkpoint:
     require_within_limit(path)
-    content = read_safetensors(path) if path.suffix.lower() == ".safetensors" else read_torch_file(path)
+    content = read_safetensors(path) if is_safetensors(path) else read_torch_file(path)
     checkpoint = Checkpoint()
     checkpoint.collect(content, "", set())
     if any(tensor.ndim > 1 for tensor in checkpoint.tensors.values()):

@@ -50,18 +50,16 @@ def fit_weights(checkpoint: Checkpoint, network: nn.Module, name: str, facts: Fa
     notes = [taken.note] if taken.note else []
     if head.follows_a_layer:
         notes.append(f"Took {head.found_at} as the class head, and the layer before it as dropout.")
-    activation = facts.activation
-    if activation is None and len(facts.classes) > 1:
-        if head.may_precede_a_layer:
-            raise MissingFacts(
-                f"The weights of {name} do not say whether a softmax or a sigmoid follows {head.found_at}",
-                facts,
-                ["activation"],
-            )
-        if any(each.rpartition(".")[2] == "pos_weight" for each in checkpoint.tensors):  # only BCEWithLogitsLoss's
-            activation = "sigmoid"
-            notes.append("Took the outputs as independent sigmoids, since its loss has a pos_weight.")
-    return Fitted(head.weights, activation or "softmax", tuple(notes))
+    if facts.activation is not None or len(facts.classes) == 1:
+        return Fitted(head.weights, facts.activation or "softmax", tuple(notes))
+    if head.may_precede_a_layer or taken.starts_a_sequential:
+        last = head.found_at if head.may_precede_a_layer else f"the network in {chosen}"
+        cause = f"The weights of {name} do not say whether a softmax or a sigmoid follows {last}"
+        raise MissingFacts(cause, facts, ["activation"])
+    if any(each.rpartition(".")[2] == "pos_weight" for each in checkpoint.tensors):  # only BCEWithLogitsLoss's
+        notes.append("Took the outputs as independent sigmoids, since its loss has a pos_weight.")
+        return Fitted(head.weights, "sigmoid", tuple(notes))
+    return Fitted(head.weights, "softmax", tuple(notes))
 
 
 def _require_fit(network: nn.Module, head: Head, taken: WeightSet, sets: list[str], name: str, facts: Facts) -> None:

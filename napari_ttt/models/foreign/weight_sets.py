@@ -11,6 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.errors import Error
 from napari_ttt.models.foreign.checkpoints import Checkpoint, without_wrappers
 from napari_ttt.models.foreign.facts import Facts, MissingFacts
 from napari_ttt.models.weights import first_few
@@ -30,6 +31,7 @@ class WeightSet(NamedTuple):
     outside: list[str]  # the other tensors of the checkpoint that may be part of the network
     set_aside: list[str]
     is_average: bool
+    starts_a_sequential: bool  # so a layer with no weights, such as a sigmoid, may follow it
 
     @property
     def note(self) -> str | None:
@@ -64,14 +66,18 @@ def choose_set(checkpoint: Checkpoint, sets: list[str], name: str, facts: Facts)
     """The one that the user names, or else the only one, or else the moving average of the only other one."""
     choices = ", ".join(sets)
     if facts.weights is not None:
+        if sets == [""]:
+            raise Error(f"{name} has one set of weights, with no name: leave out weights.")
         named = [each for each in sets if each == facts.weights]
         named = named or [each for each in sets if f".{facts.weights}." in f".{each}."]
         if len(named) != 1:
-            held = f"Its sets are {choices}" if any(sets) else "It has only one set"
-            raise MissingFacts(f"{facts.weights!r} names no one set of weights in {name}. {held}", facts, ["weights"])
+            cause = f"{facts.weights!r} names no one set of weights in {name}. Its sets are {choices}"
+            raise MissingFacts(cause, facts, ["weights"])
         return named[0]
     averages = _distinct(checkpoint, [each for each in sets if _is_average(checkpoint, each)])
-    others = _distinct(checkpoint, [each for each in sets if not _is_average(checkpoint, each)])
+    plain = [each for each in sets if not _is_average(checkpoint, each)]
+    # A Lightning callback's copy, such as SWA's unfinished one, is not the model that Lightning would load.
+    others = _distinct(checkpoint, [each for each in plain if not each.startswith("callbacks.")] or plain)
     if len(averages) > 1 or len(others) > 1:
         raise MissingFacts(f"{name} holds several sets of weights ({choices})", facts, ["weights"])
     return (averages or others)[0]
@@ -107,7 +113,8 @@ def take_set(checkpoint: Checkpoint, chosen: str, sets: list[str], network: nn.M
         else:
             outside.append(name)
     set_aside = list(dict.fromkeys([*other_sets, *outside, *checkpoint.whole_modules, *unused]))
-    return WeightSet(chosen, weights, outside, set_aside, _is_average(checkpoint, chosen))
+    starts_a_sequential = chosen.rpartition(".")[2] == "0" and chosen not in state_dicts
+    return WeightSet(chosen, weights, outside, set_aside, _is_average(checkpoint, chosen), starts_a_sequential)
 
 
 def _splits(name: str) -> Iterator[tuple[str, str]]:
