@@ -77,6 +77,8 @@ def find_tissue(slide: Slide) -> TissueMap:
 
 
 def ink_note(count: int) -> str:
+    if count == 1:
+        return "1 patch of tissue is left out, since it lies under ink."
     return f"{count:,} patches of tissue are left out, since they lie under ink." if count else ""
 
 

@@ -32,7 +32,7 @@ def load_model(
             job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
     except Error as error:
         if ask and isinstance(error, MissingFacts):
-            job.post(ask, f"{str(error).partition(': ')[0]}.", dict(error.known))
+            job.post(ask, f"{error.cause}.", dict(error.known))
         elif ask and facts != {}:  # {} is a source that the user has just chosen, and has said nothing of
             job.post(ask, str(error), facts)
         else:

@@ -10,8 +10,14 @@ def pin(layer: Layer) -> None:
     layer.mode = "pan_zoom"
     _refuse_editing(layer)
     _undo_transform(layer)
+    layer.help = ""
+    layer.events.help.connect(_withdraw_invitation)
     layer.events.editable.connect(_editable_changed)
     layer.events.affine.connect(_transform_changed)
+
+
+def _withdraw_invitation(event: Event) -> None:
+    event.source.help = ""  # napari's status bar would offer the key of that mode
 
 
 def _editable_changed(event: Event) -> None:

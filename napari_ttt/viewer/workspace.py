@@ -162,6 +162,7 @@ class Workspace(QObject):
                 self.state.facts[source] = facts or self.state.facts.get(source)
                 self.state.display = replace(self.state.display, probability_of=None, measure=None)
                 self._switch_analysis()
+                self.state.message = " ".join(model.notes) or self.state.message
 
         self.load_model(source, use, facts, ask, offline=offline)
 

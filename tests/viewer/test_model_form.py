@@ -36,3 +36,4 @@ def test_the_form_asks_which_weights_and_then_which_activation(quick, tmp_path, 
     quick.wait()
     assert quick.state.model.classes == ["a", "b", "none of these"]
     assert torch.equal(quick.state.model.network.classifier.weight[:2], teacher.fc.weight)
+    assert "Took the weights in teacher.0, and set aside student." in quick.message

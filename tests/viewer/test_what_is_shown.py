@@ -27,6 +27,7 @@ def clicked(quick):
 def test_no_layer_of_ours_can_be_dragged_off_the_tissue(quick, lymph_node):
     for layer in list(quick.viewer.layers):
         quick.viewer.layers.selection.active = layer
+        assert "transform" not in quick.viewer.help
         for key in "127":
             quick.qtbot.keyClick(quick.canvas, key)
             assert layer.mode == "pan_zoom"
