@@ -87,6 +87,22 @@ def test_an_exclusion_cuts_what_it_crosses_and_an_outline_does_not(tmp_path, nes
         annotations.region()
 
 
+@pytest.mark.parametrize(("mapping", "beside"), [({}, -1), ({"Region*": "normal"}, 0), ({"Region*": None}, -1)])
+def test_a_small_outline_takes_nothing_from_a_large_tumour(tmp_path, nest, mapping, beside):
+    annotations = read(tmp_path, nest, [feature("tumour", 0, 0, 500), feature("Region*", 450, 450, 100)])
+    assert labels_at(annotations, [475, 525], mapping) == [1, beside]
+    assert annotations.region_for(CLASSES, mapping).contains(475, 475)
+
+
+@pytest.mark.parametrize(("mapping", "label"), [({}, 1), ({"Positive": None}, 1), ({"Positive": "normal"}, 0)])
+def test_cells_of_other_classes_make_no_holes_and_tiles_do(tmp_path, nest, mapping, label):
+    cell = with_properties({"objectType": "cell", "classification": "Positive"}, 10, 10, 10)
+    tile = with_properties({"objectType": "tile", "classification": "necrosis"}, 50, 50, 10)
+    annotations = read(tmp_path, nest, [feature("tumour", 0, 0, 100), cell, tile, feature("Ignore*", 200, 0, 10)])
+    assert labels_at(annotations, [15, 55], mapping) == [label, -1]
+    assert annotations.region_for(CLASSES, mapping).geometry.area == 100**2
+
+
 def test_each_piece_of_a_merged_shape_counts_by_its_own_size(tmp_path, nest):
     necrosis = feature("necrosis", 0, 0, 1)
     necrosis["geometry"] = {"type": "MultiPolygon", "coordinates": [[square(40, 40, 20)], [square(500, 500, 400)]]}
@@ -233,6 +249,13 @@ def test_children_are_read_and_unclassified_cells_make_no_holes(tmp_path, nest):
     assert labels_at(annotations, [10, 50]) == [0, 1]
     assert annotations.summary.endswith("2 shapes, leaving out 1 unclassified detections.")
     assert areas(read(tmp_path, nest, cell)) == [("unnamed", 400)]
+
+
+def test_only_a_container_may_lack_a_geometry(tmp_path, nest):
+    root = {"type": "Feature", "properties": {"objectType": "root"}}
+    assert read(tmp_path, nest, [root, feature("a", 0, 0, 10)]).summary == "a.geojson: 1 shapes."
+    with pytest.raises(ttt.Error, match="lacks 'geometry'"):
+        read(tmp_path, nest, {"type": "Feature", "shape": feature("a", 0, 0, 10)["geometry"]})
 
 
 @pytest.mark.parametrize(

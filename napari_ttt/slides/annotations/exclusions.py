@@ -11,8 +11,12 @@ _QUPATH_REGION = "region*"
 
 
 def is_exclusion(name: str) -> bool:
-    """QuPath's Region* is an outline that says where to look, and is no exclusion."""
-    return is_reserved(name) and name_key(name) != _QUPATH_REGION
+    return is_reserved(name) and not is_outline(name)
+
+
+def is_outline(name: str) -> bool:
+    """QuPath's Region* says where to look, and nothing about the tissue there."""
+    return name_key(name) == _QUPATH_REGION
 
 
 def is_reserved(name: str) -> bool:

@@ -3,37 +3,41 @@
 import ast
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import shapely
 
 from napari_ttt.slides.annotations.areas import area_of
-from napari_ttt.slides.annotations.shapes import UNNAMED, LeftOut, Shape, shape_or_line
+from napari_ttt.slides.annotations.shapes import UNNAMED, Cell, Detection, LeftOut, Shape, shape_or_line
 
 _WITHOUT_AREA = ("Point", "MultiPoint", "LineString", "MultiLineString")
 # The properties that hold a class, the surest first. A table flattens classification.name to the second.
 _CLASS_KEYS = ("classification", "classification_name", "class", "class_name", "classname", "label", "name")
-_DETECTIONS = ("cell", "detection", "tile", "PathCellObject", "PathDetectionObject", "PathTileObject")
-
-
-class _Found(NamedTuple):
-    shape: Shape | LeftOut
-    is_unclassified_detection: bool
+_TYPE_KEYS = ("objecttype", "object_type", "id")  # QuPath 0.2 wrote an object's type as its id
+_ROOT_TYPES = ("root", "PathRootObject")
+_KINDS: dict[str, type[Shape]] = {
+    **dict.fromkeys(("cell", "PathCellObject"), Cell),
+    **dict.fromkeys(("detection", "tile", "PathDetectionObject", "PathTileObject"), Detection),
+}
 
 
 def geojson_shapes(document: Any) -> list[Shape | LeftOut]:
     """Of a collection, a bare list, one feature, a bare geometry or QuPath's hierarchy."""
     found = list(_walk(document))
-    if not any(isinstance(shape, Shape) and not is_detection for shape, is_detection in found):
-        return [each.shape for each in found]
+    if all(isinstance(each, LeftOut) or _is_unclassified_detection(each) for each in found):
+        return found
     # Nobody drew these, and they would take the class from the tissue under them.
-    return [LeftOut.DETECTION if is_detection else shape for shape, is_detection in found]
+    return [LeftOut.DETECTION if _is_unclassified_detection(each) else each for each in found]
 
 
-def _walk(node: Any, name: str = UNNAMED, is_unclassified_detection: bool = False) -> Iterator[_Found]:
+def _is_unclassified_detection(found: Shape | LeftOut) -> bool:
+    return isinstance(found, Detection) and found.name == UNNAMED
+
+
+def _walk(node: Any, name: str = UNNAMED, kind: type[Shape] = Shape) -> Iterator[Shape | LeftOut]:
     if isinstance(node, list):
         for each in node:
-            yield from _walk(each, name, is_unclassified_detection)
+            yield from _walk(each, name, kind)
     elif not isinstance(node, dict):
         raise ValueError(f"it has {node!r} in the place of a shape")
     elif "root" in node and "type" not in node:
@@ -43,22 +47,24 @@ def _walk(node: Any, name: str = UNNAMED, is_unclassified_detection: bool = Fals
     elif node["type"] == "Feature":
         yield from _walk_feature(node)
     elif node["type"] == "GeometryCollection":
-        yield from _walk(node["geometries"], name, is_unclassified_detection)
+        yield from _walk(node["geometries"], name, kind)
     else:
-        yield _Found(shape_or_line(_area(node), name), is_unclassified_detection)
+        yield shape_or_line(_area(node), name, kind)
 
 
-def _walk_feature(feature: dict[str, Any]) -> Iterator[_Found]:
+def _walk_feature(feature: dict[str, Any]) -> Iterator[Shape | LeftOut]:
     # Some programs put QuPath's properties on the feature itself.
     facts = {key.lower(): value for key, value in {**feature, **(feature.get("properties") or {})}.items()}
     names = (_class_name(facts.get(key)) for key in _CLASS_KEYS)
     name = next(filter(None, names), UNNAMED)
-    is_detection = any(facts.get(key) in _DETECTIONS for key in ("objecttype", "object_type", "id"))
+    object_type = next((str(facts[key]) for key in _TYPE_KEYS if facts.get(key)), "")
     descendants = facts.get("childobjects") or facts.get("children")
-    if feature["geometry"]:
-        yield from _walk(feature["geometry"], name, is_detection and name == UNNAMED)
-    elif not descendants:
-        yield _Found(LeftOut.EMPTY, False)
+    is_container = object_type in _ROOT_TYPES or bool(descendants)
+    geometry = feature.get("geometry") if is_container else feature["geometry"]
+    if geometry:
+        yield from _walk(geometry, name, _KINDS.get(object_type, Shape))
+    elif not is_container:
+        yield LeftOut.EMPTY
     if isinstance(descendants, list):
         yield from _walk([child for child in descendants if isinstance(child, dict)])  # others are only ids
 

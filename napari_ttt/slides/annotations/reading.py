@@ -50,7 +50,7 @@ def read_annotations(path: str | os.PathLike[str], slide: Slide, *, cropped: boo
 
     offset = slide.bounds[:2] if cropped and not is_xml else (0, 0)
     shapes = [each for each in found if isinstance(each, Shape)]
-    placed = [Shape(shapely.transform(area, lambda points: points + offset), name) for area, name in shapes]
+    placed = [each._replace(geometry=shapely.transform(each.geometry, lambda xy: xy + offset)) for each in shapes]
     whole = shapely.box(0, 0, slide.width, slide.height)
     kept = [shape for shape in placed if whole.intersects(shape.geometry)]
     left_out = Counter(each for each in found if isinstance(each, LeftOut))
@@ -82,7 +82,7 @@ def _with_exclusions_cut_out(found: Sequence[Shape | LeftOut]) -> list[Shape | L
     others = {place: shape.geometry for place, shape in shapes.items() if shape.name not in excluding}
     result = list(found)
     for place, area in zip(others, cut_out(list(others.values()), holes, surrounds), strict=True):
-        result[place] = LeftOut.EXCLUDED if area.is_empty else Shape(area, shapes[place].name)
+        result[place] = LeftOut.EXCLUDED if area.is_empty else shapes[place]._replace(geometry=area)
     return result
 
 

@@ -12,7 +12,7 @@ import shapely
 from napari_ttt.errors import Error
 from napari_ttt.names import class_indices, name_key
 from napari_ttt.slides.annotations.areas import cut_out, is_larger
-from napari_ttt.slides.annotations.exclusions import is_exclusion, means_outside
+from napari_ttt.slides.annotations.exclusions import is_exclusion, is_outline, means_outside
 from napari_ttt.slides.grid import MAX_CELLS
 from napari_ttt.slides.region import Region
 
@@ -29,6 +29,14 @@ class Shape(NamedTuple):
     name: str  # of its class
 
 
+class Detection(Shape):
+    """One that a program found, and nobody drew."""
+
+
+class Cell(Detection):
+    """Where its class is not one of those asked for, it says nothing about the tissue around it."""
+
+
 class LeftOut(StrEnum):
     """What stands in a file, and gives no shape."""
 
@@ -39,8 +47,8 @@ class LeftOut(StrEnum):
     STRAY_HOLE = "negative regions that touch no shape of their layer"
 
 
-def shape_or_line(area: shapely.Geometry | None, name: str) -> Shape | LeftOut:
-    return LeftOut.POINT_OR_LINE if area is None else Shape(area, name)
+def shape_or_line(area: shapely.Geometry | None, name: str, kind: type[Shape] = Shape) -> Shape | LeftOut:
+    return LeftOut.POINT_OR_LINE if area is None else kind(area, name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,7 +100,8 @@ class Annotations:
         labels = _labels_by_key(classes, mapping)
         dropped = {name_key(name) for name, to in mapping.items() if to is None}
         excluded = {key for name, key in self._keys.items() if key not in labels and is_exclusion(name)}
-        holes = [shape.geometry for shape in self.shapes if self._keys[shape.name] in dropped]
+        cutting = (shape for shape in self.shapes if not isinstance(shape, Cell) and not is_outline(shape.name))
+        holes = [shape.geometry for shape in cutting if self._keys[shape.name] in dropped]
         left_out = dropped | excluded
         areas = [shape.geometry for shape in self.shapes if self._keys[shape.name] not in left_out]
         whole = shapely.union_all(cut_out(areas, holes, spares=is_larger))
@@ -156,11 +165,14 @@ class Annotations:
         labels = _labels_by_key(classes, mapping)
         elsewhere = labels.get(EVERYTHING_ELSE, -1)
         by_name = {name: labels.get(key, elsewhere if means_outside(name) else -1) for name, key in self._keys.items()}
-        of_shape = np.array([by_name[shape.name] for shape in self.shapes], int)
-        geometries = np.array([shape.geometry for shape in self.shapes], object)
+        shapes = [shape for shape in self.shapes if by_name[shape.name] >= 0 or not isinstance(shape, Cell)]
+        of_shape = np.array([by_name[shape.name] for shape in shapes], int)
+        is_above_outlines = np.array([not is_outline(shape.name) for shape in shapes], bool)
+        geometries = np.array([shape.geometry for shape in shapes], object)
         polygons, owners = shapely.get_parts(geometries, return_index=True)
         of_polygon = of_shape[owners]
-        order = np.lexsort((of_polygon >= 0, -shapely.area(polygons)))  # of two copies, the one with a class wins
+        has_class = of_polygon >= 0  # decides between two copies
+        order = np.lexsort((has_class, -shapely.area(polygons), is_above_outlines[owners]))
         return polygons[order], of_polygon[order], elsewhere
 
     def _has_no_shapes(self) -> Error:
