@@ -173,6 +173,12 @@ def test_a_geoshape_overrules_the_type(tmp_path, nest):
     assert (areas(annotations), annotations.without_area) == ([("a", 100), ("b", 200)], 2)
 
 
+def test_a_rectangles_corners_may_come_in_any_order(tmp_path, nest):
+    by_rows = region([(0, 0), (20, 0), (0, 10), (20, 10)], GeoShape="Rectangle", Text="null")
+    turned = region([(50, 0), (60, 10), (50, 20), (40, 10)], Type=1, Text="a")
+    assert areas(read(tmp_path, nest, layers(("", by_rows, turned)), "a.xml")) == [("unnamed", 200), ("a", 200)]
+
+
 def test_islands_and_holes_alternate(tmp_path, nest):
     rings = [region(square(50 * step, 50 * step, 500 - 100 * step), NegativeROA=step % 2) for step in range(4)]
     stray = region(square(900, 900, 10), NegativeROA=1)
@@ -193,13 +199,18 @@ def test_strokes_join_in_any_order_and_direction(tmp_path, nest):
     hole = [region(arc(100, *degrees), NegativeROA=1) for degrees in ((0, 180), (360, 180))]
     annotations = read(tmp_path, nest, layers(("", *outline, *hole, region(arc(400, 90, 180)))), "a.xml")
     assert areas(annotations) == [("a", pytest.approx(np.pi * (400**2 - 100**2), rel=0.002))]
+    corners = 2 * square(0, 0, 100)
+    sides = layers(("a", *(region(corners[side : side + 2]) for side in range(4))))
+    assert areas(read(tmp_path, nest, sides, "a.xml")) == [("a", 100**2)]
     unclosed = layers(("a", region(arc(400, 0, 90)), region(arc(400, 90, 180))))
     assert areas(read(tmp_path, nest, unclosed, "a.xml")) == [("a", pytest.approx(np.pi * 400**2 / 2, rel=0.002))]
 
 
 def test_whole_shapes_that_touch_or_repeat_are_not_joined(tmp_path, nest):
-    stacked = [region(square(0, top, 100)[:4]) for top in (0, 100, 500, 500)]
+    stacked = [region(square(0, top, 100)) for top in (0, 100, 500, 500)]
     assert areas(read(tmp_path, nest, layers(("a", *stacked)), "a.xml")) == [("a", 100**2)] * 4
+    drawn_twice = [region(square(0, 0, 100)), region(square(2, 2, 96))]
+    assert areas(read(tmp_path, nest, layers(("a", *drawn_twice)), "a.xml")) == [("a", 100**2), ("a", 96**2)]
     halves = [region(arc(100, 0, 180), Text="a"), region(arc(100, 180, 360), Text="b")]
     assert read(tmp_path, nest, layers(("", *halves)), "a.xml").names == ["a", "b"]
 
@@ -215,9 +226,10 @@ def test_whole_shapes_that_touch_or_repeat_are_not_joined(tmp_path, nest):
         (layers(("a", "<Region><Path/></Region>")), "0 lists of <Vertices>"),
         ("<Annotations><Annotation><Coordinates/></Annotation></Annotations>", "unknown element <Coordinates>"),
         ("<Annotations><Shape/></Annotations>", "unknown element <Shape>"),
+        (layers(("a", "</Regions><More>", region(square(0, 0, 9)), "</More><Regions>")), "unknown element <More>"),
         (asap(("Freeform", "a", square(0, 0, 9))), "unknown type 'Freeform'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_xml_that_is_not_understood_is_an_error(tmp_path, nest, content, cause):
     with pytest.raises(ttt.Error, match=cause):

@@ -35,10 +35,11 @@ def area_of(shell: ArrayLike, holes: Sequence[ArrayLike] = ()) -> shapely.Geomet
 
 
 def rectangle_of(points: np.ndarray) -> shapely.Geometry | None:
-    """From two opposite corners, or from its outline."""
-    if len(points) != 2:
+    """From its corners in any order, of which two opposite ones are enough, or from its outline."""
+    low, high = points.min(0), points.max(0)
+    if not np.all((points == low) | (points == high)):
         return area_of(points)
-    (left, top), (right, bottom) = points
+    (left, top), (right, bottom) = low, high
     return area_of([(left, top), (right, top), (right, bottom), (left, bottom)])
 
 

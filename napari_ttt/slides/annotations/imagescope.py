@@ -8,7 +8,7 @@ import shapely
 
 from napari_ttt.slides.annotations.areas import area_of, cut_out, ellipse_of, rectangle_of, surrounds
 from napari_ttt.slides.annotations.exclusions import EXCLUSION
-from napari_ttt.slides.annotations.shapes import LeftOut, Shape, shape_or_line
+from napari_ttt.slides.annotations.shapes import UNNAMED, LeftOut, Shape, shape_or_line
 from napari_ttt.slides.annotations.strokes import Stroke, join_strokes
 from napari_ttt.slides.annotations.xml import AreaMaker, area_maker, children, no_area, points_in
 
@@ -50,9 +50,10 @@ def _layer_shapes(layer: Element, number: int) -> Iterator[Shape | LeftOut]:
 
 
 def _regions_in(layer: Element) -> list[Element]:
-    listings = layer.findall("Regions")
-    if not listings:
+    if layer.find("Regions") is None:
         return children(layer, ["Region"], harmless=["Attributes", "Plots"])
+    without_points = [each.tag for each in layer if each.find(".//*[@X]") is None]
+    listings = children(layer, ["Regions"], harmless=["Plots", *without_points])
     return [region for each in listings for region in children(each, ["Region"], harmless=["RegionAttributeHeaders"])]
 
 
@@ -92,7 +93,8 @@ def _layer_name(layer: Element) -> str:
 
 def _region_name(region: Element) -> str:
     values = [each.get("Value", "") for each in region.findall("Attributes/Attribute")]
-    return _first([*values, region.get("Text", "")])
+    name = _first([*values, region.get("Text", "")])
+    return UNNAMED if name == "null" else name  # as QuPath's scripts print a missing class
 
 
 def _first(names: Sequence[str]) -> str:

@@ -72,6 +72,13 @@ def _is_one_outline(chain: Sequence[Stroke], is_ring: bool) -> bool:
         return False
     if not is_ring:
         return all(each.is_unfinished for each in chain)
-    # A shape that was stored twice also makes a ring, there and back, around nothing.
-    is_retraced = len(chain) == 2 and np.array_equal(chain[0].points, chain[1].points[::-1])
-    return not is_retraced and area_of(np.concatenate([each.points for each in chain])) is not None
+    enclosed = _enclosed(np.concatenate([each.points for each in chain]))
+    if any(each.is_unfinished for each in chain):
+        return enclosed > 0
+    # A polygon that was drawn twice also makes a ring, there and back, around less than either.
+    return enclosed > max(_enclosed(each.points) for each in chain)
+
+
+def _enclosed(points: np.ndarray) -> float:
+    area = area_of(points)
+    return 0 if area is None else area.area
