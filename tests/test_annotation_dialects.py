@@ -14,7 +14,7 @@ from test_annotations import areas, asap, read
 import napari_ttt as ttt
 from napari_ttt import names
 from napari_ttt.cli import main
-from napari_ttt.cli.annotated import annotations_file
+from napari_ttt.cli.annotated import annotations_file, parse_class_map
 from napari_ttt.slides.annotations import shapes
 from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
 from napari_ttt.training.masked import UNLABELLED
@@ -332,6 +332,13 @@ def test_a_missing_file_is_explained(tmp_path):
             annotations_file(ttt.open_slide(write_scenes(tmp_path / name, "only")), folder, 1)
 
 
+def test_a_misspelt_folder_and_a_zarr_store_are_explained(tmp_path, nest):
+    (tmp_path / "masks.zarr").mkdir()
+    for name, message in (("drawn", "does not exist"), ("masks.zarr", "is Zarr.*GeoJSON")):
+        with pytest.raises(ttt.Error, match=message):
+            annotations_file(nest, tmp_path / name, 2)
+
+
 def test_each_scene_needs_its_own_file(tmp_path):
     path = write_scenes(tmp_path / "scan.ome.tif", "left", "middle", "right")
     first, second, third = (ttt.open_slide(path, scene=number) for number in (1, 2, 3))
@@ -342,6 +349,19 @@ def test_each_scene_needs_its_own_file(tmp_path):
     for given in (folder, folder / "scan.geojson"):
         with pytest.raises(ttt.Error, match=r"scan-scene-3\.geojson"):
             annotations_file(third, given, 3)
+
+
+def test_no_pair_of_a_class_map_is_lost(tmp_path, nest, capsys):
+    pairs = ["Gleason 3+4=7 = tumour", "fat, loose=", "a=Normal", "a=normal"]
+    assert parse_class_map(pairs) == {"Gleason 3+4=7": "tumour", "fat, loose": None, "a": "normal"}
+    read(tmp_path, nest, feature("a", 400, 400, 100))
+    command = ["predict", str(nest.path), "--model", "lymph-node", "--out", str(tmp_path / "out")]
+    for options, message in (
+        (["a=tumour", "--class-map", "A=normal"], "both 'a=tumour' and 'A=normal'"),
+        (["a=tumour,b=normal"], "put spaces between them"),
+    ):
+        assert main([*command, "--annotations", str(tmp_path / "a.geojson"), "--class-map", *options]) == 1
+        assert message in capsys.readouterr().err
 
 
 def test_matching_folds_each_name_only_a_few_times(tmp_path, nest, monkeypatch):

@@ -1,5 +1,6 @@
 """The options that take a slide's region and its labels from annotations."""
 
+import re
 import sys
 from argparse import ArgumentParser, Namespace, _ActionsContainer
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
+from napari_ttt.names import name_key
 from napari_ttt.slides.annotations.finding import annotation_file_for, expected_name
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
@@ -16,6 +18,7 @@ from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
 _MAX_NAMES = 20
+_JOINED_PAIRS = re.compile(r"=[^=]*[,;][^=]*=")
 
 
 class Annotated(NamedTuple):
@@ -33,6 +36,7 @@ def add_annotation_options(parser: ArgumentParser, place: _ActionsContainer) -> 
     parser.add_argument(
         "--class-map",
         nargs="+",
+        action="extend",
         default=[],
         metavar="NAME=CLASS",
         help="the class for an annotation's name; NAME= leaves its shapes out; "
@@ -68,6 +72,8 @@ def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
     """`slide_count` counts each scene."""
     if given.is_dir():
         return annotation_file_for(slide, given)
+    if not given.exists():
+        raise Error(f"{given} does not exist: check the path after --annotations.")
     if slide_count > 1:
         raise Error(
             f"{given.name} is one slide's annotations: for several slides or scenes, "
@@ -78,9 +84,15 @@ def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
 
 def parse_class_map(pairs: list[str]) -> dict[str, str | None]:
     mapping = {}
+    earlier: dict[str, tuple[str, str]] = {}  # by the key of each name, that of its class, and the pair as typed
     for pair in pairs:
         name, _, to = pair.rpartition("=")
         if not name.strip():
             raise Error(f"{pair!r} cannot be read: write --class-map as in malignant=tumour.")
+        if _JOINED_PAIRS.search(pair):
+            raise Error(f"{pair!r} holds several pairs: in --class-map, put spaces between them.")
+        earlier_class, earlier_pair = earlier.setdefault(name_key(name), (name_key(to), pair))
+        if earlier_class != name_key(to):
+            raise Error(f"--class-map has both {earlier_pair!r} and {pair!r}: give each name one class.")
         mapping[name.strip()] = to.strip() or None
     return mapping

@@ -4,7 +4,7 @@ import unicodedata
 from pathlib import Path, PurePath
 
 from napari_ttt.errors import Error
-from napari_ttt.slides.annotations.other_formats import BY_SUFFIX
+from napari_ttt.slides.annotations.other_formats import BY_SUFFIX, refuse_by_name
 from napari_ttt.slides.annotations.reading import SUFFIXES
 from napari_ttt.slides.formats import SLIDE_SUFFIXES
 from napari_ttt.slides.readers.held_files import HeldFile
@@ -32,6 +32,7 @@ def annotation_file_for(slide: Slide, folder: Path) -> Path:
         if found:
             return found[0]
 
+    refuse_by_name(folder.name, folder.name)  # a Zarr store is a folder
     missing = f"{folder} has no annotation file for {slide.name}: name it {expected_name(slide)}."
     for path in files:
         other_format = BY_SUFFIX.get(path.suffix.lower())
