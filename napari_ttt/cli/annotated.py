@@ -3,6 +3,7 @@
 import re
 import sys
 from argparse import ArgumentParser, Namespace, _ActionsContainer
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.names import name_key
 from napari_ttt.slides.annotations.finding import annotation_file_for, expected_name
 from napari_ttt.slides.annotations.reading import read_annotations
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations, ClassMap
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
@@ -60,12 +61,17 @@ def annotations_for(slide: Slide, model: Model, options: Namespace) -> Annotated
     annotations.require_on_slide()
     annotations.labels(np.empty((0, 4)), model.classes, mapping)  # a misspelt class fails now, not after the work
     region = None if mapping.get(EVERYTHING_ELSE) else annotations.region_for(model.classes, mapping)
+    print_account(annotations, model.classes, mapping, "Not scored")
+    return Annotated(annotations, mapping, region)
+
+
+def print_account(annotations: Annotations, classes: Sequence[str], mapping: ClassMap, fate: str) -> None:
+    """What the file gave, and the names that have no class, under their `fate`."""
     print(annotations.summary, file=sys.stderr)
-    if unmatched := annotations.unmatched(model.classes, mapping):
+    if unmatched := annotations.unmatched(classes, mapping):
         more = f" and {len(unmatched) - _MAX_NAMES:,} more" if len(unmatched) > _MAX_NAMES else ""
         names = ", ".join(unmatched[:_MAX_NAMES])
-        print(f"Not scored, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
-    return Annotated(annotations, mapping, region)
+        print(f"{fate}, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
 
 
 def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
