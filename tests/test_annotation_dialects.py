@@ -14,7 +14,7 @@ from test_annotations import areas, asap, read
 import napari_ttt as ttt
 from napari_ttt import names
 from napari_ttt.cli import main
-from napari_ttt.cli.annotated import annotations_file
+from napari_ttt.cli.annotated import annotations_file, parse_class_map
 from napari_ttt.slides.annotations import shapes
 from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
 from napari_ttt.training.masked import UNLABELLED
@@ -87,6 +87,22 @@ def test_an_exclusion_cuts_what_it_crosses_and_an_outline_does_not(tmp_path, nes
         annotations.region()
 
 
+@pytest.mark.parametrize(("mapping", "beside"), [({}, -1), ({"Region*": "normal"}, 0), ({"Region*": None}, -1)])
+def test_a_small_outline_takes_nothing_from_a_large_tumour(tmp_path, nest, mapping, beside):
+    annotations = read(tmp_path, nest, [feature("tumour", 0, 0, 500), feature("Region*", 450, 450, 100)])
+    assert labels_at(annotations, [475, 525], mapping) == [1, beside]
+    assert annotations.region_for(CLASSES, mapping).contains(475, 475)
+
+
+@pytest.mark.parametrize(("mapping", "label"), [({}, 1), ({"Positive": None}, 1), ({"Positive": "normal"}, 0)])
+def test_cells_of_other_classes_make_no_holes_and_tiles_do(tmp_path, nest, mapping, label):
+    cell = with_properties({"objectType": "cell", "classification": "Positive"}, 10, 10, 10)
+    tile = with_properties({"objectType": "tile", "classification": "necrosis"}, 50, 50, 10)
+    annotations = read(tmp_path, nest, [feature("tumour", 0, 0, 100), cell, tile, feature("Ignore*", 200, 0, 10)])
+    assert labels_at(annotations, [15, 55], mapping) == [label, -1]
+    assert annotations.region_for(CLASSES, mapping).geometry.area == 100**2
+
+
 def test_each_piece_of_a_merged_shape_counts_by_its_own_size(tmp_path, nest):
     necrosis = feature("necrosis", 0, 0, 1)
     necrosis["geometry"] = {"type": "MultiPolygon", "coordinates": [[square(40, 40, 20)], [square(500, 500, 400)]]}
@@ -157,6 +173,12 @@ def test_a_geoshape_overrules_the_type(tmp_path, nest):
     assert (areas(annotations), annotations.without_area) == ([("a", 100), ("b", 200)], 2)
 
 
+def test_a_rectangles_corners_may_come_in_any_order(tmp_path, nest):
+    by_rows = region([(0, 0), (20, 0), (0, 10), (20, 10)], GeoShape="Rectangle", Text="null")
+    turned = region([(50, 0), (60, 10), (50, 20), (40, 10)], Type=1, Text="a")
+    assert areas(read(tmp_path, nest, layers(("", by_rows, turned)), "a.xml")) == [("unnamed", 200), ("a", 200)]
+
+
 def test_islands_and_holes_alternate(tmp_path, nest):
     rings = [region(square(50 * step, 50 * step, 500 - 100 * step), NegativeROA=step % 2) for step in range(4)]
     stray = region(square(900, 900, 10), NegativeROA=1)
@@ -177,13 +199,18 @@ def test_strokes_join_in_any_order_and_direction(tmp_path, nest):
     hole = [region(arc(100, *degrees), NegativeROA=1) for degrees in ((0, 180), (360, 180))]
     annotations = read(tmp_path, nest, layers(("", *outline, *hole, region(arc(400, 90, 180)))), "a.xml")
     assert areas(annotations) == [("a", pytest.approx(np.pi * (400**2 - 100**2), rel=0.002))]
+    corners = 2 * square(0, 0, 100)
+    sides = layers(("a", *(region(corners[side : side + 2]) for side in range(4))))
+    assert areas(read(tmp_path, nest, sides, "a.xml")) == [("a", 100**2)]
     unclosed = layers(("a", region(arc(400, 0, 90)), region(arc(400, 90, 180))))
     assert areas(read(tmp_path, nest, unclosed, "a.xml")) == [("a", pytest.approx(np.pi * 400**2 / 2, rel=0.002))]
 
 
 def test_whole_shapes_that_touch_or_repeat_are_not_joined(tmp_path, nest):
-    stacked = [region(square(0, top, 100)[:4]) for top in (0, 100, 500, 500)]
+    stacked = [region(square(0, top, 100)) for top in (0, 100, 500, 500)]
     assert areas(read(tmp_path, nest, layers(("a", *stacked)), "a.xml")) == [("a", 100**2)] * 4
+    drawn_twice = [region(square(0, 0, 100)), region(square(2, 2, 96))]
+    assert areas(read(tmp_path, nest, layers(("a", *drawn_twice)), "a.xml")) == [("a", 100**2), ("a", 96**2)]
     halves = [region(arc(100, 0, 180), Text="a"), region(arc(100, 180, 360), Text="b")]
     assert read(tmp_path, nest, layers(("", *halves)), "a.xml").names == ["a", "b"]
 
@@ -199,9 +226,10 @@ def test_whole_shapes_that_touch_or_repeat_are_not_joined(tmp_path, nest):
         (layers(("a", "<Region><Path/></Region>")), "0 lists of <Vertices>"),
         ("<Annotations><Annotation><Coordinates/></Annotation></Annotations>", "unknown element <Coordinates>"),
         ("<Annotations><Shape/></Annotations>", "unknown element <Shape>"),
+        (layers(("a", "</Regions><More>", region(square(0, 0, 9)), "</More><Regions>")), "unknown element <More>"),
         (asap(("Freeform", "a", square(0, 0, 9))), "unknown type 'Freeform'"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_xml_that_is_not_understood_is_an_error(tmp_path, nest, content, cause):
     with pytest.raises(ttt.Error, match=cause):
@@ -233,6 +261,13 @@ def test_children_are_read_and_unclassified_cells_make_no_holes(tmp_path, nest):
     assert labels_at(annotations, [10, 50]) == [0, 1]
     assert annotations.summary.endswith("2 shapes, leaving out 1 unclassified detections.")
     assert areas(read(tmp_path, nest, cell)) == [("unnamed", 400)]
+
+
+def test_only_a_container_may_lack_a_geometry(tmp_path, nest):
+    root = {"type": "Feature", "properties": {"objectType": "root"}}
+    assert read(tmp_path, nest, [root, feature("a", 0, 0, 10)]).summary == "a.geojson: 1 shapes."
+    with pytest.raises(ttt.Error, match="lacks 'geometry'"):
+        read(tmp_path, nest, {"type": "Feature", "shape": feature("a", 0, 0, 10)["geometry"]})
 
 
 @pytest.mark.parametrize(
@@ -297,6 +332,13 @@ def test_a_missing_file_is_explained(tmp_path):
             annotations_file(ttt.open_slide(write_scenes(tmp_path / name, "only")), folder, 1)
 
 
+def test_a_misspelt_folder_and_a_zarr_store_are_explained(tmp_path, nest):
+    (tmp_path / "masks.zarr").mkdir()
+    for name, message in (("drawn", "does not exist"), ("masks.zarr", "is Zarr.*GeoJSON")):
+        with pytest.raises(ttt.Error, match=message):
+            annotations_file(nest, tmp_path / name, 2)
+
+
 def test_each_scene_needs_its_own_file(tmp_path):
     path = write_scenes(tmp_path / "scan.ome.tif", "left", "middle", "right")
     first, second, third = (ttt.open_slide(path, scene=number) for number in (1, 2, 3))
@@ -307,6 +349,19 @@ def test_each_scene_needs_its_own_file(tmp_path):
     for given in (folder, folder / "scan.geojson"):
         with pytest.raises(ttt.Error, match=r"scan-scene-3\.geojson"):
             annotations_file(third, given, 3)
+
+
+def test_no_pair_of_a_class_map_is_lost(tmp_path, nest, capsys):
+    pairs = ["Gleason 3+4=7 = tumour", "fat, loose=", "a=Normal", "a=normal"]
+    assert parse_class_map(pairs) == {"Gleason 3+4=7": "tumour", "fat, loose": None, "a": "normal"}
+    read(tmp_path, nest, feature("a", 400, 400, 100))
+    command = ["predict", str(nest.path), "--model", "lymph-node", "--out", str(tmp_path / "out")]
+    for options, message in (
+        (["a=tumour", "--class-map", "A=normal"], "both 'a=tumour' and 'A=normal'"),
+        (["a=tumour,b=normal"], "put spaces between them"),
+    ):
+        assert main([*command, "--annotations", str(tmp_path / "a.geojson"), "--class-map", *options]) == 1
+        assert message in capsys.readouterr().err
 
 
 def test_matching_folds_each_name_only_a_few_times(tmp_path, nest, monkeypatch):

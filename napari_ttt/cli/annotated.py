@@ -1,7 +1,9 @@
 """The options that take a slide's region and its labels from annotations."""
 
+import re
 import sys
 from argparse import ArgumentParser, Namespace, _ActionsContainer
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,13 +11,15 @@ import numpy as np
 
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
+from napari_ttt.names import name_key
 from napari_ttt.slides.annotations.finding import annotation_file_for, expected_name
 from napari_ttt.slides.annotations.reading import read_annotations
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations, ClassMap
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
 _MAX_NAMES = 20
+_JOINED_PAIRS = re.compile(r"=[^=]*[,;][^=]*=")
 
 
 class Annotated(NamedTuple):
@@ -33,6 +37,7 @@ def add_annotation_options(parser: ArgumentParser, place: _ActionsContainer) -> 
     parser.add_argument(
         "--class-map",
         nargs="+",
+        action="extend",
         default=[],
         metavar="NAME=CLASS",
         help="the class for an annotation's name; NAME= leaves its shapes out; "
@@ -56,18 +61,25 @@ def annotations_for(slide: Slide, model: Model, options: Namespace) -> Annotated
     annotations.require_on_slide()
     annotations.labels(np.empty((0, 4)), model.classes, mapping)  # a misspelt class fails now, not after the work
     region = None if mapping.get(EVERYTHING_ELSE) else annotations.region_for(model.classes, mapping)
+    print_account(annotations, model.classes, mapping, "Not scored")
+    return Annotated(annotations, mapping, region)
+
+
+def print_account(annotations: Annotations, classes: Sequence[str], mapping: ClassMap, fate: str) -> None:
+    """What the file gave, and the names that have no class, under their `fate`."""
     print(annotations.summary, file=sys.stderr)
-    if unmatched := annotations.unmatched(model.classes, mapping):
+    if unmatched := annotations.unmatched(classes, mapping):
         more = f" and {len(unmatched) - _MAX_NAMES:,} more" if len(unmatched) > _MAX_NAMES else ""
         names = ", ".join(unmatched[:_MAX_NAMES])
-        print(f"Not scored, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
-    return Annotated(annotations, mapping, region)
+        print(f"{fate}, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
 
 
 def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
     """`slide_count` counts each scene."""
     if given.is_dir():
         return annotation_file_for(slide, given)
+    if not given.exists():
+        raise Error(f"{given} does not exist: check the path after --annotations.")
     if slide_count > 1:
         raise Error(
             f"{given.name} is one slide's annotations: for several slides or scenes, "
@@ -78,9 +90,15 @@ def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
 
 def parse_class_map(pairs: list[str]) -> dict[str, str | None]:
     mapping = {}
+    earlier: dict[str, tuple[str, str]] = {}  # by the key of each name, that of its class, and the pair as typed
     for pair in pairs:
         name, _, to = pair.rpartition("=")
         if not name.strip():
             raise Error(f"{pair!r} cannot be read: write --class-map as in malignant=tumour.")
+        if _JOINED_PAIRS.search(pair):
+            raise Error(f"{pair!r} holds several pairs: in --class-map, put spaces between them.")
+        earlier_class, earlier_pair = earlier.setdefault(name_key(name), (name_key(to), pair))
+        if earlier_class != name_key(to):
+            raise Error(f"--class-map has both {earlier_pair!r} and {pair!r}: give each name one class.")
         mapping[name.strip()] = to.strip() or None
     return mapping
