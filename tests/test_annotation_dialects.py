@@ -133,6 +133,15 @@ def test_the_command_leaves_an_exclusion_out_of_its_score(tmp_path, nest, lymph_
     assert f"On {len(labels)} annotated patches: accuracy {labels.mean():.0%}." in capsys.readouterr().out
 
 
+def test_training_says_what_it_leaves_out(tmp_path, nest, capsys):
+    read(tmp_path, nest, [feature("a", 300, 300, 400), feature("b", 700, 300, 400), feature("Fold*", 400, 400, 64)])
+    data = [str(nest.path), "--annotations", str(tmp_path / "a.geojson"), "--mpp", "0.5", "--patch-px", "32"]
+    small = ["--stages", "1", "--weights", "random", "--steps", "1", "--task", "none"]
+    assert main(["train", *data, *small, "--out", str(tmp_path / "model")]) == 0
+    assert "Not trained on, with no class in the model or --class-map: Fold*" in capsys.readouterr().err
+    assert ttt.load_model(tmp_path / "model").classes == ["a", "b"]
+
+
 @pytest.mark.parametrize("file_name", ["a.xml", "a.annotations"])
 def test_halo(tmp_path, nest, file_name):
     regions = [

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map
+from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map, print_account
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_opening_options, given_opening
 from napari_ttt.errors import Error
@@ -117,7 +117,11 @@ def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatc
         path = annotations_file(slide, options.annotations, len(found))
         drawn.append((slide, read_annotations(path, slide, cropped=not options.no_crop)))
     cutter = mask_annotated if settings.segment else cut_annotated
-    return cutter(drawn, _cut(settings), parse_class_map(options.class_map), options.stride)
+    mapping = parse_class_map(options.class_map)
+    data = cutter(drawn, _cut(settings), mapping, options.stride)
+    for _, annotations in drawn:
+        print_account(annotations, data.classes, mapping, "Not trained on")
+    return data
 
 
 def _cut(settings: TrainingSettings) -> Cut:

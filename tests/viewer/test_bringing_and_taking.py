@@ -98,6 +98,25 @@ def test_annotations_give_regions_and_score_both_docks(quick, tmp_path, answer):
     np.testing.assert_allclose(findings.chart.listDataItems()[0].yData, accuracies - accuracies[0], atol=1e-9)
 
 
+@pytest.mark.parametrize(("name", "label"), [("Exclusion", 0), ("Ignore*", -1)])
+def test_an_exclusion_is_scored_as_by_the_commands(quick, tmp_path, answer, name, label):
+    (tmp_path / "a.geojson").write_text(json.dumps([feature("tumour", 124, 124, 186), feature(name, 186, 186, 62)]))
+    menu = quick.dock.slide.new_region.menu()
+    answer(tmp_path / "a.geojson")
+    pick(quick, menu, "Import annotations")
+    menu.dialog.choices["*"].setCurrentText("normal")
+    menu.dialog.accept()
+    menu.aboutToShow.emit()
+    pick(quick, menu.annotated, "All of them")
+    around = centres(quick.state.result.before)
+    quick.workspace.select(ttt.Region.box(124, 124, 186, 186))
+    quick.wait()
+    result = quick.state.result
+    is_excluded = ((centres(result.before) >= 186) & (centres(result.before) < 248)).all(1)
+    assert is_excluded.any() and len(around) == (~is_excluded).sum()
+    assert np.array_equal(quick.state.labelling.truth_of(result, by_patch=True), np.where(is_excluded, label, 1))
+
+
 def test_every_export_and_the_folder_reopens_with_no_map_computed(quick, tmp_path, answer, monkeypatch):
     quick.shift_click(200, 200)
     quick.wait()

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from qtpy.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QScrollArea, QWidget
 
 from napari_ttt.names import find_class
+from napari_ttt.slides.annotations.exclusions import means_outside
 from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE
 from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
 
@@ -87,11 +88,11 @@ class MatchingDialog(_Form):
         mapping = labelling.mapping_for(classes)
         for name in [*labelling.annotations.names[:_MAX_NAMES], EVERYTHING_ELSE]:
             self.choices[name] = choice = QComboBox()
-            choice.addItems(["(not scored)", *classes])
+            choice.addItems(["(as all other tissue)" if means_outside(name) else "(not scored)", *classes])
             choice.setCurrentIndex(1 + find_class(mapping.get(name, name) or "", classes))
             self.add("all other tissue" if name == EVERYTHING_ELSE else name, choice)
-        self.accepted.connect(
-            lambda: then(
-                {name: each.currentText() if each.currentIndex() else None for name, each in self.choices.items()}
-            )
-        )
+        self.accepted.connect(lambda: then(self._mapping()))
+
+    def _mapping(self) -> dict[str, str | None]:
+        chosen = {name: each.currentText() if each.currentIndex() else None for name, each in self.choices.items()}
+        return {name: to for name, to in chosen.items() if to or not means_outside(name)}

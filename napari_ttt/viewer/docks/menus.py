@@ -54,7 +54,7 @@ class RegionMenu(QMenu):
                 add(as_menu_text(f"{number}: {name}"), partial(select, Region(geometry)))
 
     def _browse(self) -> None:
-        kinds = f"QuPath, ASAP or ImageScope ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;{_UNCROPPED}"
+        kinds = f"QuPath, ASAP, ImageScope or HALO ({' '.join(f'*{suffix}' for suffix in SUFFIXES)});;{_UNCROPPED}"
         path, kind = QFileDialog.getOpenFileName(self.parent(), "Import annotations", "", kinds)
         if path:
             file_actions.import_annotations(
