@@ -36,6 +36,14 @@ def quick(window, tmp_path, nest):
 
 
 @pytest.fixture
+def clicked(quick):
+    quick.choose(quick.dock.adapt.methods, "adabn")
+    quick.shift_click(380, 350)
+    quick.wait()
+    return quick
+
+
+@pytest.fixture
 def answer(monkeypatch):
     """What the next file dialog gives."""
 

@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
@@ -7,14 +6,6 @@ from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.viewer import file_actions
 from napari_ttt.viewer.file_actions import save_adapted_model
 from napari_ttt.viewer.state import Comparison
-
-
-@pytest.fixture
-def clicked(quick):
-    quick.choose(quick.dock.adapt.methods, "adabn")
-    quick.shift_click(380, 350)
-    quick.wait()
-    return quick
 
 
 def rows(table):

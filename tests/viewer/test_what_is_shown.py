@@ -7,21 +7,12 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
-import pytest
 from driver import assert_shows, pick
 from napari.utils.transforms import Affine
 from qtpy.QtCore import Qt
 from support import write_slide
 
 import napari_ttt as ttt
-
-
-@pytest.fixture
-def clicked(quick):
-    quick.choose(quick.dock.adapt.methods, "adabn")
-    quick.shift_click(380, 350)
-    quick.wait()
-    return quick
 
 
 def test_no_layer_of_ours_can_be_dragged_off_the_tissue(quick, lymph_node):
