@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -203,3 +205,31 @@ def test_a_set_with_a_file_for_each_channel_is_one_slide(nest):
     statuses = {row["slide"]: row["status"] for row in summary_rows()}
     assert statuses == {"Red.ome.tif": "done", "Green.ome.tif": "skipped", "Blue.ome.tif": "skipped"}
     assert [each.path.name for each in list_slides([Path("in/Green.ome.tif")])] == ["Green.ome.tif"]
+
+
+def test_a_list_of_slides_is_taken_wherever_a_list_of_patches_is(nest, lymph_node):
+    small_slide(nest, "in/a.tif", mpp=None)
+    Path("slides.csv").write_text("path;mpp\nin\\a.tif;0,5\n")
+    expected = ttt.predict(ttt.open_slide("in/a.tif", 0.5), lymph_node).boxes
+    assert len(collect("slides.csv", lymph_node.config).patches) == len(expected)
+    assert run("slides.csv", "--region", 100, 100, 130, 130, command="context") == 0
+    assert json.loads(Path("out/a/context.json").read_text())["slide"]["mpp"] == 0.5
+
+
+MANY_OPEN = """
+import resource, sys, napari_ttt as ttt
+
+resource.setrlimit(resource.RLIMIT_NOFILE, (32, 200))
+slides = []
+try:
+    while len(slides) < 300:
+        slides.append(ttt.open_slide(sys.argv[1]))
+except ttt.Error as error:
+    print(len(slides), error)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no such limit")
+def test_slides_open_up_to_the_systems_hard_limit_which_is_then_named(nest):
+    printed = subprocess.check_output([sys.executable, "-c", MANY_OPEN, small_slide(nest, "a.tif")], text=True)
+    assert int(printed.split()[0]) > 150 and "raise the system's limit" in printed

@@ -11,15 +11,17 @@ from hypothesis.extra.numpy import arrays
 from marked_slides import CELL_PX, INKS, MPP, cells_of, film, marked_slide, tissue_cells, tissue_light, upright_stroke
 from PIL import Image
 from scipy import ndimage
-from support import GLASS, damage_tile, write_slide
+from support import GLASS, damage_tile, feature, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
+from napari_ttt.inference.collection import collect
 from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.overview import morphology
 from napari_ttt.slides.overview.segmentation import Kind, segment_tissue
 from napari_ttt.slides.tissue import TissueMap, find_tissue
+from napari_ttt.training.annotated import cut_annotated
 
 # Optical densities in red, green and blue (Ruifrok and Johnston 2001).
 HAEMATOXYLIN, EOSIN, DAB = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)])
@@ -262,3 +264,23 @@ def test_a_slide_over_twice_as_coarse_as_the_model_is_refused_unless_insisted_on
 def test_a_stride_wider_than_the_slide_is_refused(nest, lymph_node, stride):
     with pytest.raises(ttt.Error, match="wider than the slide"):
         ttt.predict(nest, lymph_node, stride=stride)
+
+
+def test_every_use_of_an_inked_slide_tells_of_the_ink(crossed, lymph_node, tmp_path, caplog):
+    slide, region = ttt.open_slide(crossed), box_of_cells(9, 15, 8, 2)
+    shapes = [feature("a", 160, 416, 320), feature("b", 480, 736, 320)]
+    (tmp_path / "crossed.geojson").write_text(json.dumps(shapes))
+    drawn = [(slide, ttt.read_annotations(tmp_path / "crossed.geojson", slide))]
+    command = [str(crossed), "--model", "lymph-node", "--stride", "96", "--out"]
+    uses = [
+        lambda: ttt.measure_shift(slide, lymph_node, region),
+        lambda: ttt.ablate_context(slide, lymph_node, region),
+        lambda: collect(slide, lymph_node.config),
+        lambda: cut_annotated(drawn, lymph_node.config, {}),
+        lambda: main(["shift", *command, str(tmp_path / "shift")]),
+        lambda: main(["adapt", *command, str(tmp_path / "adapted"), "--method", "reinhard"]),
+    ]
+    for use in uses:
+        caplog.clear()
+        use()
+        assert caplog.text.count("under ink") == 1

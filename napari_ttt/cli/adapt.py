@@ -15,6 +15,7 @@ from napari_ttt.cli.options import (
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.results.derived_models import save_adapted
 from napari_ttt.slides.cohort import list_slides
 
@@ -39,6 +40,8 @@ def run(arguments: list[str]) -> int:
         adapted = adapt(
             slides, model, None, options.method, options.seed, progress=progress, **runtime.options, **grid, **settings
         )
+    for slide in slides:
+        select_patches(slide, model.config, None, **grid).log_ink()
     save_adapted(adapted, model, len(slides), options.out)
     print(f"{adapted.report} Saved {options.out}{', unchanged' if adapted.network is model.network else ''}")
     return 0

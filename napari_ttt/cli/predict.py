@@ -61,7 +61,7 @@ class Predicting(CohortCommand):
         return super().lacks_anything(record) or self._geojson not in (None, record.get("geojson"))
 
     def remark_on_earlier(self, job: SlideRun, record: Record) -> str:
-        if "inked_patches" in record:  # those of release 0.1.0 lack it, and took ink for tissue
+        if record.get("inked_patches") is not None:  # those of release 0.1.0 lack it, and took ink for tissue
             return ""
         earlier = record["patches"] + len(record["missing_patches"])
         now = len(job.select())

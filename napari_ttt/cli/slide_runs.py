@@ -52,7 +52,9 @@ class SlideRun:
 
     def select(self) -> SlidePatches:
         grid = (self.keywords["stride"], self.keywords["tissue_only"])
-        return select_patches(self.slide, self.model.config, self.region, *grid)
+        patches = select_patches(self.slide, self.model.config, self.region, *grid)
+        patches.log_ink()
+        return patches
 
     def truth(self, boxes: np.ndarray) -> np.ndarray | None:
         return (

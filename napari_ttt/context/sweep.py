@@ -184,6 +184,7 @@ def ablate_context(
     check_arguments(slide, model, region)
     Borders.of(model.config, centre, fill)  # fails before the tissue is sought
     patches = select_patches(slide, model.config, region, stride, tissue_only)
+    patches.log_ink()
     return ContextSweep.empty(patches, model, centre, fill).run(choose_runtime(device, precision), progress)
 
 

@@ -14,12 +14,14 @@ from napari_ttt.files import explaining_unusable_paths
 from napari_ttt.inference.labelled import is_patch_list, read_unlabelled
 from napari_ttt.inference.patches import JoinedPatches, Patches
 from napari_ttt.inference.slide_patches import PatchShape, select_patches
-from napari_ttt.slides.cohort import Listed, PassedOver, list_slides, log_passed_over
+from napari_ttt.slides.cohort import Listed, PassedOver, list_slides, listed_path, log_passed_over
 from napari_ttt.slides.cohort_opening import Opening
 from napari_ttt.slides.folders import search_folder
+from napari_ttt.slides.formats import looks_like_slide
 from napari_ttt.slides.readers.base import DECODING_ERRORS
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide, printable
+from napari_ttt.text_tables import read_table
 
 _AS_RECORDED = Opening()
 _MAX_PICTURES_A_SLIDE = 4  # a thumbnail, a label, a macro image and a mask
@@ -75,7 +77,7 @@ def holds_patches(source: Path) -> bool:
     if not is_patch_list(source):
         return False
     if not source.is_dir():
-        return True
+        return not _lists_slides(source)
     contents = search_folder(source)
     tiffs = {path for path in contents.slides if path.suffix.lower() in (".tif", ".tiff")}
     patch_tiffs = tiffs if tiffs and _is_patch(min(tiffs)) else set()
@@ -84,6 +86,19 @@ def holds_patches(source: Path) -> bool:
         return False
     log_passed_over([PassedOver(path, _AMONG_PATCHES) for path in slides])
     return True
+
+
+def _lists_slides(listing: Path) -> bool:
+    """Its first file decides."""
+    header, lines = read_table(listing, ("path",))
+    _, cells = next(iter(lines), (0, []))
+    name = dict(zip(header, cells, strict=False)).get("path")
+    if not name:
+        return False
+    first = listed_path(listing, name)
+    if first.suffix.lower() in (".tif", ".tiff"):
+        return not _is_patch(first)
+    return first.is_dir() or looks_like_slide(first) or first.suffix.lower() == ".dcm"
 
 
 def _is_patch(tiff: Path) -> bool:
@@ -117,5 +132,6 @@ def _collect_one(
     if not (isinstance(slide, Slide) and isinstance(region, Region | None)):
         raise Error(f"A {type(slide).__name__} is no tissue: give a slide, (slide, region), or a folder of patches.")
     patches = select_patches(slide, shape, region, stride, tissue_only)
+    patches.log_ink()
     name = slide.name if region is None else f"a region of {slide.name}"
     return Collection(name, patches, np.zeros(len(patches), int))

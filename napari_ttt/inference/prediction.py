@@ -38,7 +38,7 @@ class Prediction:
         return cls(patches.subset(indices), classes, values.reshape(-1, len(classes)), missing)
 
     @property
-    def inked_count(self) -> int:
+    def inked_count(self) -> int | None:
         """How many patches of tissue were left out, since they lie under ink."""
         return self.patches.inked_count
 

@@ -1,5 +1,6 @@
 """A slide's patches: choosing them on the grid, and cutting them out at the model's scale."""
 
+import logging
 import weakref
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -18,7 +19,7 @@ from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.overview.segmentation import Kind
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
-from napari_ttt.slides.tissue import find_tissue
+from napari_ttt.slides.tissue import find_tissue, ink_note
 
 _MAX_BLOCK_PX = 3072
 _MIN_CELL_PX = 2
@@ -43,7 +44,8 @@ class SlidePatches(Patches):
     cells: np.ndarray
     side_px: int  # in the model's pixels
     drawn_from: int  # how many cells these were sampled from, since a thin sample of overlapping ones does not overlap
-    inked_count: int = 0  # patches of tissue in the same region that were left out for their ink
+    # Patches of tissue in the same region that were left out for their ink. None in the results of release 0.1.0.
+    inked_count: int | None = 0
 
     def __len__(self) -> int:
         return len(self.cells)
@@ -82,6 +84,10 @@ class SlidePatches(Patches):
 
     def widened(self, factor: int) -> "SlidePatches":
         return replace(self, grid=self.grid.with_patch(factor * self.grid.patch_px))
+
+    def log_ink(self) -> None:
+        if self.inked_count:
+            logging.getLogger("napari_ttt").warning("%s: %s", self.slide.name, ink_note(self.inked_count))
 
     def recut(self, shape: PatchShape) -> "SlidePatches":
         """Another model's patches around the same centres."""

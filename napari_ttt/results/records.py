@@ -87,7 +87,7 @@ class Run(BaseModel, arbitrary_types_allowed=True):
     adaptation: AdaptationRecord | None = None
     adapted_on: _Region | None = None
     missing_patches: list[tuple[int, int, int, int]] = []
-    inked_patches: int = 0
+    inked_patches: int | None = None
     reference_sha256: str | None = None
     centre_px: int | None = None
     fill: str = "black"
@@ -131,6 +131,11 @@ def record_paths(folder: Path) -> list[Path]:
 
 def runs_on(slide: Slide, folder: Path) -> dict[Path, Run]:
     """`folder` is the slide's result folder, or the one above it."""
+    return {path: run for path, run in runs_in_folder_of(slide, folder).items() if run.slide.is_of(slide)}
+
+
+def runs_in_folder_of(slide: Slide, folder: Path) -> dict[Path, Run]:
+    """With any that an earlier copy of the slide left there."""
     if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
         raise Error(f"{folder} is not a folder: choose one that Export or a command wrote.")
     found = [paths] if (paths := record_paths(folder)) else [*filter(None, map(record_paths, sorted(folder.iterdir())))]
@@ -140,8 +145,8 @@ def runs_on(slide: Slide, folder: Path) -> dict[Path, Run]:
     if len(own) > 1:
         raise Error(f"{folder} holds {len(own)} result folders of {slide.name}: choose one of them.")
     runs = {path: read_run(path) for path in (own or found)[0]}
-    for run in runs.values():
-        if not run.slide.is_of(slide):
-            other = scene_name(Path(run.slide.name), run.slide.scene, run.slide.scene_count)
-            raise Error(f"These results are of another slide, {other}, than the open {slide.name}: open that one.")
+    if not any(run.slide.is_of(slide) for run in runs.values()):
+        recorded = next(iter(runs.values())).slide
+        other = scene_name(Path(recorded.name), recorded.scene, recorded.scene_count)
+        raise Error(f"These results are of another slide, {other}, than the open {slide.name}: open that one.")
     return runs

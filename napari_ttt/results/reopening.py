@@ -67,7 +67,8 @@ class _Tables:
         path = record.with_name("predictions.csv")
         cells, values = self._sorted(path, probability_columns(self._model.classes), self._grid.painted, most=1)
         owners, places = np.divmod(cells, self._grid.split)
-        patches = replace(self._patches(np.unique(owners, axis=0)), inked_count=run.inked_patches)
+        inked_count = run.inked_patches if run.tissue_only else 0
+        patches = replace(self._patches(np.unique(owners, axis=0)), inked_count=inked_count)
         if len(cells) != len(patches) * self._grid.split**2:
             raise _damaged(path, "it lacks some cells of a patch")
         values = values[np.lexsort((*places.T[::-1], *owners.T[::-1]))]

@@ -112,6 +112,7 @@ def measure_shift(
     check_arguments(slide, model, region)
     runtime = choose_runtime(device, precision)
     patches = select_patches(slide, model.config, region, stride, tissue_only)
+    patches.log_ink()
     known = resolve_reference(reference, model, runtime, stride, tissue_only, progress, [layer] if layer else [])
     return measure_patches(patches, model, runtime, known, layer, progress)
 

@@ -171,5 +171,8 @@ def _read_list(path: Path) -> Iterator[Listed]:
         if not record.get("path") or any(cells[len(header) :]):
             problem = "has more cells than the header" if record.get("path") else "lacks a path"
             raise Error(f"Line {number} of {path} {problem}: correct it, or delete it.")
-        slide = path.parent / os.path.expanduser(record["path"].replace("\\", "/"))  # noqa: PTH111  (never raises)
-        yield Listed(slide, record.get(column or "mpp", ""))
+        yield Listed(listed_path(path, record["path"]), record.get(column or "mpp", ""))
+
+
+def listed_path(listing: Path, cell: str) -> Path:
+    return listing.parent / os.path.expanduser(cell.replace("\\", "/"))  # noqa: PTH111  (never raises)

@@ -1,5 +1,6 @@
 """Choosing the reader for a file, a folder or an array, and one of its scenes."""
 
+import errno
 import logging
 import math
 import os
@@ -140,7 +141,9 @@ def _explaining(name: str) -> Iterator[None]:
         raise Error(f"{name} cannot be opened ({error.strerror}): ask for the right to read it.") from error
     except (openslide.OpenSlideError, AttributeError, *DECODING_ERRORS) as error:  # tifffile trips on garbled tags
         cause = error.strerror if isinstance(error, OSError) and error.strerror else error
-        raise Error(f"{name} cannot be opened ({cause}): copy or export it again.") from error
+        is_over_limit = isinstance(error, OSError) and error.errno == errno.EMFILE
+        advice = "give fewer slides, or raise the system's limit" if is_over_limit else "copy or export it again"
+        raise Error(f"{name} cannot be opened ({cause}): {advice}.") from error
 
 
 def _scenes_in(path: Path) -> list[Scene]:

@@ -76,7 +76,9 @@ def find_tissue(slide: Slide) -> TissueMap:
     return replace(of_file[key], edits=slide.tissue_edits)
 
 
-def ink_note(count: int) -> str:
+def ink_note(count: int | None) -> str:
+    if count is None:
+        return "Release 0.1.0 made this map, and took any ink for tissue."
     if count == 1:
         return "1 patch of tissue is left out, since it lies under ink."
     return f"{count:,} patches of tissue are left out, since they lie under ink." if count else ""

@@ -70,6 +70,8 @@ def _select(
     try:
         annotations.require_on_slide()
         region = None if EVERYTHING_ELSE in renamed else annotations.region_for(classes, renamed)
-        return select_patches(slide, cut, region, stride, True)
+        patches = select_patches(slide, cut, region, stride, True)
     except Error as error:
         raise Error(f"{slide.name}: {error}") from error
+    patches.log_ink()
+    return patches

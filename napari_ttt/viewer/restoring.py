@@ -34,10 +34,11 @@ def open_results(workspace: Workspace, folder: Path) -> None:
     def read(job: Job, slide: Slide) -> None:
         from napari_ttt.inference.runtime import choose_runtime
         from napari_ttt.inference.slide_patches import is_too_coarse
-        from napari_ttt.results.records import runs_on
+        from napari_ttt.results.records import runs_in_folder_of
         from napari_ttt.results.reopening import read_results
 
-        runs = runs_on(slide, folder)
+        in_folder = runs_in_folder_of(slide, folder)
+        runs = {path: run for path, run in in_folder.items() if run.slide.is_of(slide)}
         while "model" in workspace.jobs.running:  # it may be the one that made them
             job.wait_for_updates()
         first = next(iter(runs.values()))
@@ -57,8 +58,9 @@ def open_results(workspace: Workspace, folder: Path) -> None:
             result.origin = (next(iter(runs)).parent.resolve(), number)
         if not (analysis.shift_map or analysis.likelihood_map):
             alike = {path: run for path, run in alike.items() if path.name != "shift-map.json"}
-        left = len(runs) - len(alike)
-        note = f" {left} are left out: of another model, grid or reference, or a region's shift map." if left else ""
+        left = len(in_folder) - len(alike)
+        reasons = "of another model, grid, reference or copy of the slide, or a region's shift map"
+        note = f" {left} are left out: {reasons}." if left else ""
         job.post(workspace.adopt, analysis, source, f"Opened {len(alike)} results from {folder.name}.{note}")
 
     with workspace.action():

@@ -136,6 +136,14 @@ class Analysis:
     def cell_mm2(self) -> float:
         return self.grid.painted.cell_mm2(self.slide.require_mpp_xy())
 
+    def share_marks(self, others: list[Analysis]) -> None:
+        """A mark says what a patch shows, whatever is counted as tissue around it."""
+        for other in others:
+            if other.slide.looks_like(self.slide) and other.model is self.model and other.stride == self.stride:
+                other.marks.update(self.marks)
+                self.marks = other.marks
+                return
+
     def take_over(self, old: Analysis) -> None:
         """Keep the regions and marks of an analysis that this one replaces. A region is not reopened twice."""
         origins = {each.origin for each in old.regions}

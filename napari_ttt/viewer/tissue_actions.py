@@ -24,10 +24,9 @@ def undo_correction(workspace: Workspace) -> None:
 
 
 def _use(workspace: Workspace, edits: tuple[TissueEdit, ...]) -> None:
-    """The results so far are of other tissue, so they stay with it. The marks and the reference do not depend on it."""
+    """The results so far are of other tissue, so they stay with it."""
     before = workspace.require_analysis()
     workspace.amend_slide(before.slide.with_tissue_edits(edits), (before.stride, before.tissue_only))
     after = workspace.require_analysis()
-    after.marks = before.marks
     if before.regions and not after.regions:
         workspace.state.message = "The slide is being mapped again. Undo brings back its earlier regions."

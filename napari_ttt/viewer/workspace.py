@@ -318,6 +318,7 @@ class Workspace(QObject):
             analysis = Analysis.of(slide, model, state.runtime, *grid_options or (_default_stride(slide, model), True))
             if like:
                 analysis.reference, analysis.density = like.reference, like.density
+        analysis.share_marks(self.analyses)
         self.analyses.insert(0, analysis)
         state.analysis = analysis
         if state.display.measure is Measure.SHIFT and not (analysis.reference and analysis.reference.can_map):

@@ -1,9 +1,12 @@
 """The first release's result folders open whole in the viewer."""
 
+import json
+
 import numpy as np
 import pytest
 from support import FORMAT_1, assert_is_stored_map, stored_table
 
+from napari_ttt.results.slide_results import SlideResults, write_results
 from napari_ttt.viewer.restoring import open_results
 from napari_ttt.viewer.workspace import Workspace
 
@@ -68,3 +71,11 @@ def test_an_adapted_map_alone_gets_an_unadapted_one_of_the_same_patches(reopen):
     (result,) = reopen(folder).regions
     assert_is_stored_map(result.after, folder)
     assert np.array_equal(result.before.boxes, result.after.boxes)
+
+
+def test_a_stored_map_that_took_ink_for_tissue_says_so_also_once_exported_again(reopen, tmp_path):
+    analysis = reopen(FORMAT_1 / "command-results/tiled")
+    assert "took any ink for tissue" in " ".join(analysis.notes)
+    whole = analysis.class_map.as_prediction(analysis.model.classes)
+    write_results(tmp_path, SlideResults(analysis.slide, analysis.model, analysis.options, whole=whole))
+    assert json.loads((tmp_path / "run.json").read_text())["inked_patches"] is None

@@ -10,6 +10,7 @@ from support import write_slide
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.viewer.restoring import open_results
+from napari_ttt.viewer.tissue_actions import correct_tissue, undo_correction
 
 KEPT, INK, UNDER_INK, LEFT_OUT = (0, 158, 115), (86, 180, 233), (240, 228, 66), (0, 0, 0)
 
@@ -105,3 +106,30 @@ def test_a_coarse_slide_is_mapped_only_when_the_user_insists(quick, nest, lymph_
     quick.wait()
     assert not insist.isVisible() and "coarse" not in quick.message
     assert_shows(quick, ttt.predict(ttt.open_slide(path, allow_coarse=True), lymph_node))
+
+
+def test_marks_outlast_corrections_made_under_another_stride(quick):
+    workspace, marks = quick.workspace, {(3, 4): 1, (4, 4): 0}
+    quick.state.analysis.marks.update(marks)
+    workspace.set_grid(64, True)
+    correct_tissue(workspace, ttt.Region.box(0, 0, 200, 200), is_tissue=False)
+    assert quick.state.analysis.marks == {}
+    workspace.set_grid(32, True)
+    assert quick.state.analysis.marks == marks
+    del quick.state.analysis.marks[3, 4]
+    undo_correction(workspace)
+    assert quick.state.analysis.marks == {(4, 4): 0}
+
+
+def test_a_folder_opens_although_an_earlier_copy_of_the_slide_left_a_map_there(quick, nest, tmp_path):
+    path = tmp_path / "copied.tiff"
+    given = [str(path), "--model", "lymph-node", "--out", str(tmp_path / "out"), "--overwrite"]
+    write_slide(path, nest.read(0, 0, 400, 400))
+    assert main(["shift", *given, "--map"]) == 0
+    write_slide(path, nest.read(500, 500, 400, 400))
+    assert main(["shift", *given]) == main(["predict", *given]) == 0
+    quick.workspace.open(path)
+    open_results(quick.workspace, tmp_path / "out")
+    quick.wait()
+    assert "Opened 2 results from out. 1 are left out" in quick.message
+    assert quick.state.analysis.shift_map is None

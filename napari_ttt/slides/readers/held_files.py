@@ -3,10 +3,12 @@
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 import threading
 import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
@@ -19,6 +21,18 @@ _SAMPLE_BYTES = 4096  # a page, which is the least that a disk gives
 _DESCRIPTORS = Path("/proc/self/fd")
 
 
+def _leave_room_for_more(open_count: int) -> None:
+    """A model is trained on many open slides, and a shell's usual limit is 256 or 1,024 files."""
+    if sys.platform == "win32":
+        return
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < 2 * open_count:
+        with suppress(ValueError, OSError):  # the system has a ceiling of its own
+            resource.setrlimit(resource.RLIMIT_NOFILE, (min(2 * soft, hard) if hard > 0 else 2 * soft, hard))
+
+
 class HeldFile:
     """Safe to read from several threads."""
 
@@ -26,6 +40,7 @@ class HeldFile:
         self.path = path
         self._stream = path.open("rb", buffering=0)
         weakref.finalize(self, self._stream.close)
+        _leave_room_for_more(self._stream.fileno())
         self._lock = threading.Lock()
         # Where the system has one, a path that follows the open file. It serves libraries that reopen by name.
         self.lasting_path = _DESCRIPTORS / str(self._stream.fileno()) if _DESCRIPTORS.is_dir() else path.absolute()
