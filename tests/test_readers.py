@@ -77,7 +77,7 @@ def test_transparent_areas_are_background_and_black_tissue_is_not(tissue, tmp_pa
     rgba[:, 200:], rgba[:5, :5, :3] = 0, 0
     Image.fromarray(rgba).save(tmp_path / name, dpi=(72, 72))
     assert ttt.open_slide(tmp_path / name).mpp is None
-    slide = ttt.open_slide(tmp_path / name, mpp=8)
+    slide = ttt.open_slide(tmp_path / name, mpp=0.5)
     assert (slide.read(200, 0, 133, 270).min(), slide.read(0, 0, 5, 5).max()) == (255, 0)
     assert find_tissue(slide).mask[:, :200].mean() > 0.95 > 0 == find_tissue(slide).mask[:, 200:].mean()
 

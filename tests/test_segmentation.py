@@ -43,7 +43,7 @@ def test_it_learnt_its_masks_and_its_card_has_the_f1(nest, unet, unet_folder):
     found, truth = ttt.predict(nest, unet, REGION), is_dark(nest.read(0, 0, 1000, 1000))
     assert unet.classes == ["other", "dark"]
     assert np.mean(truth[found.boxes[:, 1] + 1, found.boxes[:, 0] + 1] == found.labels) > 0.85
-    assert json.loads((unet_folder / "training.json").read_text())["scores"]["slides b"]["mean_f1"] > 0.75
+    assert json.loads((unet_folder / "training.json").read_text())["scores"]["test slides"]["mean_f1"] > 0.75
     assert "F1: dark" in (unet_folder / "README.md").read_text()
 
 

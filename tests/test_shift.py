@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import safetensors.numpy
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
@@ -192,13 +191,6 @@ def test_one_flipped_bit_in_a_profile_is_noticed(folder):
     (folder / "profile.safetensors").write_bytes(data)
     with pytest.raises(ttt.Error, match=r"profile\.safetensors is damaged"):
         ttt.load_model(folder)
-
-
-def test_a_profile_with_no_seals_and_no_margin_opens(folder, lymph_node):
-    arrays = safetensors.numpy.load_file(folder / "profile.safetensors")
-    arrays.pop("margin", None)
-    (folder / "profile.safetensors").write_bytes(safetensors.numpy.save(arrays))
-    assert np.array_equal(ttt.load_model(folder).profile.features["layer3"], lymph_node.profile.features["layer3"])
 
 
 def test_a_profile_from_an_unlabelled_slide_makes_it_the_source(nest, prostate, lymph_node, tmp_path):

@@ -106,11 +106,23 @@ def test_uneven_speckled_or_filled_glass_is_not_tissue(kept, tissue):
     ],
 )
 def test_pale_tissue_is_kept_and_dark_tissue_is_not_taken_for_ink(kept, tissue, stains):
-    amounts = (-np.log(tissue.clip(min=1 / 255)) @ np.linalg.pinv([HAEMATOXYLIN, EOSIN])).clip(min=0)
-    restained = np.exp(-amounts @ np.array(stains))
-    is_kept = kept(restained, over=upright_stroke(INKS["black"], 33, 43))
+    is_kept = kept(restained(tissue, stains), over=upright_stroke(INKS["black"], 33, 43))
     assert is_kept[tissue_cells()].mean() >= 0.98
     assert not is_kept[~tissue_cells()].any()
+
+
+@pytest.mark.parametrize("ink", ["black", "orange", "purple"])
+def test_a_stroke_over_dense_blood_does_not_take_the_blood_with_it(kept, tissue, ink):
+    blood = ndimage.gaussian_filter(restained(tissue, (1.5 * HAEMOGLOBIN, 2 * HAEMOGLOBIN)), (3, 3, 0))
+    is_kept = kept(blood, over=upright_stroke(INKS[ink], 17, 23))
+    assert not is_kept[:, 17:23].any()
+    assert is_kept[13:33, 5:14].mean() >= 0.98
+
+
+def restained(light, stains):
+    """`stains` are what haematoxylin and eosin become."""
+    amounts = (-np.log(light.clip(min=1 / 255)) @ np.linalg.pinv([HAEMATOXYLIN, EOSIN])).clip(min=0)
+    return np.exp(-amounts @ np.array(stains))
 
 
 @pytest.mark.parametrize("label", ["adipose", "lymphocytes"])

@@ -70,7 +70,8 @@ def _find_ink(shade: _Shade, glass: Glass) -> np.ndarray:
     is_near_glass = dilated(glass.is_bare, 6)
     is_on_glass = is_near_glass & (shade.peak > _DARK_DENSITY) & (shade.grain < _BARE_GRAIN * shade.peak)
     is_ink = _cool_ink(shade, is_on_glass) | _orange_ink(shade, is_on_glass)
-    is_ink |= _stain_coloured_ink(shade, is_on_glass & ~is_ink, is_near_glass, is_ink)
+    is_another_pen = is_on_glass & ~dilated(is_ink, 2)  # and not the rim of these
+    is_ink |= _stain_coloured_ink(shade, is_another_pen, is_near_glass, is_ink)
     return closed(is_ink, 2)
 
 
@@ -81,7 +82,8 @@ def _cool_ink(shade: _Shade, is_on_glass: np.ndarray) -> np.ndarray:
     is_candidate = (shade.film[0] > 0.55) & (red > 0.72 * shade.peak)
     is_blue_or_green = (shade.film[0] > 0.95) & (red > 0.95 * green)
     is_black = (shade.film.min(0) > 0.8) & (least > 0.72 * shade.peak)
-    return parts_with(is_candidate, is_on_glass | is_blue_or_green | is_black, _MIN_BLOCKS)
+    is_ink = parts_with(is_candidate, is_on_glass | is_blue_or_green | is_black, _MIN_BLOCKS)
+    return is_ink | _under_pen(shade.film[0], red[is_on_glass & (is_blue_or_green | is_black)])
 
 
 def _orange_ink(shade: _Shade, is_on_glass: np.ndarray) -> np.ndarray:
@@ -89,7 +91,17 @@ def _orange_ink(shade: _Shade, is_on_glass: np.ndarray) -> np.ndarray:
     red, green, blue = shade.density
     is_candidate = (shade.film[2] > 0.7) & (green < 0.9 * blue) & (red < 0.4 * blue)
     is_purer_than_dab = (shade.film[2] > 1) & (green < 0.68 * blue) & (red < 0.26 * blue)
-    return parts_with(is_candidate, is_on_glass | is_purer_than_dab, _MIN_BLOCKS)
+    is_ink = parts_with(is_candidate, is_on_glass | is_purer_than_dab, _MIN_BLOCKS)
+    is_unlike_blood = blue > 0.85 * green
+    return is_ink | _under_pen(shade.film[2] * is_unlike_blood, blue[is_ink & is_on_glass])
+
+
+def _under_pen(film: np.ndarray, pen_on_glass: np.ndarray) -> np.ndarray:
+    """Dark tissue changes a pen's hue, but not its density in the channel that it takes out."""
+    if len(pen_on_glass) < _MIN_BLOCKS:
+        return np.zeros(film.shape, bool)
+    pen = np.median(pen_on_glass)
+    return parts_with(film > 0.5 * pen, film > 0.8 * pen, _MIN_BLOCKS)
 
 
 def _stain_coloured_ink(
@@ -98,13 +110,17 @@ def _stain_coloured_ink(
     """Red, purple and brown could be blood, lymphocytes or DAB: that pen must show on the glass, or draw a stroke."""
     film = shade.film[1:].max(0)
     is_candidate = opened(film > 1.05, 1)
-    is_certain = is_on_glass | _strokes(is_candidate & ~is_other_ink)
+    is_apart = is_candidate & ~parts_with(is_candidate, is_other_ink, 1)  # another pen could cut a band from blood
+    is_certain = is_on_glass | _strokes(is_apart)
+    is_smooth = (film > 0.6) & (shade.grain < 2 * _PLAIN_GRAIN * shade.peak) & is_near_glass
+    is_candidate |= is_smooth
     if np.count_nonzero(is_on_glass) >= _MIN_BLOCKS:
         pen = np.median(shade.density[:, is_on_glass], axis=1)
         absorbed = pen > _DARK_DENSITY
-        is_certain |= (shade.film[absorbed] > 0.7 * pen[absorbed, None, None]).all(0) & (shade.film.max(0) > 1.2)
-    is_smooth = (film > 0.6) & (shade.grain < 2 * _PLAIN_GRAIN * shade.peak) & is_near_glass
-    return parts_with(is_candidate | is_smooth, is_certain, _MIN_BLOCKS)
+        share_of_pen = (shade.film[absorbed] / pen[absorbed, None, None]).min(0, initial=np.inf)
+        is_certain |= (share_of_pen > 0.7) & (shade.film.max(0) > 1.2)
+        is_candidate &= is_certain | (share_of_pen > 0.5)  # what is lighter than the pen is not under it
+    return parts_with(is_candidate, is_certain, _MIN_BLOCKS)
 
 
 def _strokes(mask: np.ndarray) -> np.ndarray:
