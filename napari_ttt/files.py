@@ -1,6 +1,7 @@
 """Writing files and folders so that they appear whole or not at all, and one process at a time."""
 
 import hashlib
+import itertools
 import os
 import re
 import secrets
@@ -44,6 +45,12 @@ def require_vacant(folder: Path) -> None:
     if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
         raise Error(f"{folder} already exists and is never overwritten: move it or choose another folder.")
     require_writable(folder.parent)
+
+
+def unused_path(parent: Path, name: str) -> Path:
+    """The first of NAME, NAME-2, NAME-3 and so on that does not exist."""
+    names = itertools.chain([name], (f"{name}-{number}" for number in itertools.count(2)))
+    return next(parent / each for each in names if not (parent / each).exists())
 
 
 def require_writable(folder: Path) -> None:

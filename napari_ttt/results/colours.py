@@ -1,7 +1,7 @@
 """The colours of maps and plots."""
 
 import colorsys
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,11 +9,16 @@ import numpy as np
 
 from napari_ttt.slides.overview.segmentation import Kind
 
+
+def _rgb(codes: Iterable[str]) -> np.ndarray:
+    return np.array([list(bytes.fromhex(code)) for code in codes], np.uint8)
+
+
 # Okabe and Ito's colour-blind safe set, with white for its purple, which H&E would hide.
 _PALETTE = ("56b4e9", "e69f00", "000000", "ffffff", "0072b2", "f0e442", "009e73")
 _LAST_CLASS = "d55e00"  # usually the class of interest, such as tumour
 RAMP = ("00204d", "009e73", "ffea46")
-STABILITY_COLOURS = np.array([list(bytes.fromhex(code)) for code in ("00204d", "009e73", "ffea46")], np.uint8)
+STABILITY_COLOURS = _rgb(RAMP)
 _FAINT_ALPHA = 90
 _TISSUE_KINDS = {
     Kind.TISSUE: ("Kept as tissue", "009e73"),
@@ -21,6 +26,7 @@ _TISSUE_KINDS = {
     Kind.INKED_TISSUE: ("Left out: tissue under ink", "f0e442"),
     Kind.LEFT_OUT: ("Left out by you", "000000"),
 }
+_TISSUE_COLOURS = _rgb(code for _, code in _TISSUE_KINDS.values())
 LINE_COLOURS = ("#3d9be0", "#e69f00", "#00b584", "#d55e00")
 
 
@@ -53,16 +59,16 @@ class Key:
 
 
 def tissue_key(kinds: np.ndarray) -> Key:
-    """`kinds` has each patch's. The colours are in the order of the kinds, after glass."""
+    """`kinds` has each patch's."""
     counts = np.bincount(kinds.ravel(), minlength=len(Kind))
     rows = [[name, f"{counts[kind]:,}"] for kind, (name, _) in _TISSUE_KINDS.items()]
-    colours = np.array([list(bytes.fromhex(code)) for _, code in _TISSUE_KINDS.values()], np.uint8)
-    return Key(["Whole slide", "Patches"], rows, colours)
+    return Key(["Whole slide", "Patches"], rows, _TISSUE_COLOURS)
 
 
 def by_tissue_kind(kinds: np.ndarray) -> np.ndarray:
     """RGBA. Glass is clear."""
-    return by_label(kinds.astype(np.int8) - 1, tissue_key(kinds[:0]).colours)
+    labels = kinds.astype(np.int8) - Kind.TISSUE.value
+    return by_label(labels, _TISSUE_COLOURS)
 
 
 def class_colours(count: int) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Context sweeps as tables."""
 
-import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from napari_ttt.context.stability import KINDS
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.evaluation.context import METRICS, first_changes_by_kind, metrics_by_size
 from napari_ttt.evaluation.context_charts import context_charts, labels_for_each
-from napari_ttt.files import replacing
+from napari_ttt.files import replacing, unused_path
 from napari_ttt.inference.patches import FilePatches
 from napari_ttt.results.figures import plot_charts
 from napari_ttt.results.tables import (
@@ -74,8 +73,7 @@ def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: np.n
 
 def cancelled_folder(folder: Path) -> Path:
     """A new one, for the part of a sweep that was finished."""
-    names = itertools.chain(["cancelled"], (f"cancelled-{number}" for number in itertools.count(2)))
-    return next(folder / name for name in names if not (folder / name).exists())
+    return unused_path(folder, "cancelled")
 
 
 def move_cancelled_aside(folder: Path) -> None:

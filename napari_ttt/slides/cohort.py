@@ -12,7 +12,7 @@ from napari_ttt.files import explaining_unusable_paths, folder_name, plain_name
 from napari_ttt.names import name_key
 from napari_ttt.slides.folders import search_folder, why_unreadable
 from napari_ttt.slides.opening import count_scenes, first_file_of, open_slide
-from napari_ttt.slides.slide import printable
+from napari_ttt.slides.slide import printable, scene_ending
 from napari_ttt.text_tables import LIST_SUFFIXES, read_table
 
 MAX_SLIDES = 100_000
@@ -99,11 +99,13 @@ def scenes_of(file: Listed, chosen: int | None) -> list[Listed]:
     """The largest scene is the one that a file opens at, so its results go under the file's plain name."""
     count = count_scenes(file.path)
     if count == 1:
-        return [file if chosen in (None, 1) else file._replace(scene=chosen, folder_ending=f"-scene-{chosen}")]
+        if chosen is None or chosen == 1:
+            return [file]
+        return [file._replace(scene=chosen, folder_ending=scene_ending(chosen))]
     scenes = range(1, count + 1)
     largest = max(scenes, key=lambda scene: _area_px(file.path, scene))
     return [
-        file._replace(scene=scene, folder_ending="" if scene == largest else f"-scene-{scene}")
+        file._replace(scene=scene, folder_ending="" if scene == largest else scene_ending(scene))
         for scene in (scenes if chosen is None else [chosen])
     ]
 

@@ -179,6 +179,11 @@ def scene_name(path: Path, scene: int, scene_count: int) -> str:
     return printable(path.name) + (f" (scene {scene})" if scene_count > 1 else "")
 
 
+def scene_ending(scene: int) -> str:
+    """What sets apart the name of a file or folder that belongs to one scene."""
+    return f"-scene-{scene}"
+
+
 def _scale(reader: Reader, given: float | None) -> tuple[tuple[float, float] | None, str]:
     """µm/px in x and y, and where it comes from or why there is none."""
     if given is not None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from napari_ttt.errors import Error
-from napari_ttt.files import folder_name, new_folder, replacing
+from napari_ttt.files import folder_name, new_folder, replacing, unused_path
 from napari_ttt.results.colours import Key
 from napari_ttt.slides.annotations.reading import read_annotations
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import Slide, scene_ending
 from napari_ttt.viewer.examining import adapted_model
 from napari_ttt.viewer.jobs import Job
 from napari_ttt.viewer.marking import describe_marks
@@ -51,7 +50,7 @@ def save_adapted_model(workspace: Workspace, recipe: Recipe, folder: Path) -> No
 
 
 def export_name(slide: Slide) -> str:
-    return folder_name(slide.path) + (f"-scene-{slide.scene}" if slide.scene_count > 1 else "")
+    return folder_name(slide.path) + (scene_ending(slide.scene) if slide.scene_count > 1 else "")
 
 
 def export_folder(workspace: Workspace, parent: Path) -> None:
@@ -60,9 +59,8 @@ def export_folder(workspace: Workspace, parent: Path) -> None:
     def write(results: SlideResults) -> Path:
         from napari_ttt.results.slide_results import write_results
 
-        stem = export_name(results.slide)
-        names = itertools.chain([stem], (f"{stem}-{number}" for number in itertools.count(2)))
-        with new_folder(folder := next(parent / name for name in names if not (parent / name).exists())) as draft:
+        folder = unused_path(parent, export_name(results.slide))
+        with new_folder(folder) as draft:
             write_results(draft, results)
         return folder
 

@@ -15,7 +15,7 @@ from napari_ttt.errors import Error
 from napari_ttt.progress import Step
 from napari_ttt.viewer.jobs import Job
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
-from napari_ttt.viewer.state import Analysis
+from napari_ttt.viewer.state import Analysis, Measure, State
 
 if TYPE_CHECKING:
     from napari_ttt.inference.slide_patches import SlidePatches
@@ -29,11 +29,26 @@ class Pace(NamedTuple):
     should_wait: Callable[[], bool]
 
 
+def unfinished_lanes(state: State) -> list[str]:
+    """The jobs that the class map, and the map on show, still need."""
+    analysis, measure = state.analysis, state.display.measure
+    if analysis is None:
+        return []
+    wanted: list[tuple[str, ClassMap | ValueMap | None]] = [("map", analysis.class_map)]
+    if measure:
+        wanted.append(("map" if measure is Measure.SHIFT else "likelihood", analysis.value_map(measure)))
+    lanes = [lane for lane, each in wanted if not (each and each.is_complete)]
+    if state.display.shows_tissue and analysis.tissue_kinds is None:
+        lanes.append("tissue")
+    return lanes
+
+
 def fill_in(lane: str, job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.inference.workers import in_background
 
+    work_by_lane = {"tissue": _map_tissue, "map": _map_slide, "likelihood": _map_likelihood}
     with in_background():
-        {"tissue": _map_tissue, "map": _map_slide, "likelihood": _map_likelihood}[lane](job, analysis, pace)
+        work_by_lane[lane](job, analysis, pace)
 
 
 def _map_tissue(job: Job, analysis: Analysis, pace: Pace) -> None:

@@ -49,7 +49,7 @@ def open_results(workspace: Workspace, folder: Path) -> None:
             slide = slide.allowing_coarse()
         if slide.tissue_edits != first.slide.edits:
             slide = slide.with_tissue_edits(first.slide.edits)
-        slide = workspace.known_as(slide)
+        slide = workspace.analyses.known_slide(slide)
         alike = {path: run for path, run in alike.items() if not (path.name == "shift-map.json" and run.region)}
         runtime = choose_runtime(workspace.device, workspace.precision)
         analysis = Analysis.of(slide, model, runtime, first.stride, first.tissue_only)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Final, Literal
 import numpy as np
 from cachetools import LRUCache
 
+from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.tissue import ink_note
 from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Request, Simulation, Sweeping
@@ -136,14 +137,6 @@ class Analysis:
     def cell_mm2(self) -> float:
         return self.grid.painted.cell_mm2(self.slide.require_mpp_xy())
 
-    def share_marks(self, others: list[Analysis]) -> None:
-        """A mark says what a patch shows, whatever is counted as tissue around it."""
-        for other in others:
-            if other.slide.looks_like(self.slide) and other.model is self.model and other.stride == self.stride:
-                other.marks.update(self.marks)
-                self.marks = other.marks
-                return
-
     def take_over(self, old: Analysis) -> None:
         """Keep the regions and marks of an analysis that this one replaces. A region is not reopened twice."""
         origins = {each.origin for each in old.regions}
@@ -260,6 +253,13 @@ class State:
 
     def truth_of(self, result: RegionResult, *, by_patch: bool = False) -> np.ndarray | None:
         return self.labelling.truth_of(result, by_patch) if self.labelling else None
+
+    @property
+    def model_sources(self) -> list[str]:
+        return list(dict.fromkeys([*BUNDLED_MODELS, *self.models]))
+
+    def model_name(self, source: str) -> str:
+        return self.models[source].name if source in self.models else source
 
     def name_of(self, slide: Slide) -> str:
         """With whatever tells it from the other open slides."""

@@ -14,16 +14,15 @@ import numpy as np
 from qtpy.QtCore import QObject, Signal
 
 from napari_ttt.errors import Error
-from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer import examining, mapping
+from napari_ttt.viewer.analyses import Analyses, GridOptions
 from napari_ttt.viewer.jobs import Jobs
 from napari_ttt.viewer.model_loading import Ask, load_model
 from napari_ttt.viewer.preferences import Memory
 from napari_ttt.viewer.region_result import Recipe, RegionResult, Request
-from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 from napari_ttt.viewer.state import Analysis, Display, Measure, State
 
 if TYPE_CHECKING:
@@ -46,7 +45,7 @@ class Workspace(QObject):
         self.view: mapping.View = (np.zeros(2), np.ones(2))
         self.device: str | None = None
         self.precision: str | None = None
-        self.analyses: list[Analysis] = []  # the most recently shown first
+        self.analyses = Analyses()
 
     def open(self, *paths: str | Path) -> None:
         """The last is shown. One that fails says so, and does not stop the others."""
@@ -77,17 +76,11 @@ class Workspace(QObject):
         with self.action():
             self.show_slide(open_slide(sibling.path, scene=scene))
 
-    def amend_slide(self, slide: Slide, grid_options: tuple[int, bool] | None = None) -> None:
+    def amend_slide(self, slide: Slide, grid_options: GridOptions | None = None) -> None:
         """Go on with the same pixels, under other corrections of the tissue or with leave to be coarse."""
         left = self.state.analysis
-        self.state.amend(self.known_as(slide))
+        self.state.amend(self.analyses.known_slide(slide))
         self._switch_analysis(grid_options, like=left)
-
-    def known_as(self, slide: Slide) -> Slide:
-        """The one that has its results, if it has been shown before."""
-        shown = (analysis.slide for analysis in self.analyses)
-        same = (each for each in shown if each.looks_like(slide) and each.allow_coarse >= slide.allow_coarse)
-        return next((each for each in same if each.tissue_edits == slide.tissue_edits), slide)
 
     def allow_coarse(self) -> None:
         with self.action():
@@ -97,25 +90,15 @@ class Workspace(QObject):
     def adopt(self, restored: Analysis, model_source: str, message: str) -> None:
         """Show an analysis that was read from files."""
         with self.action():
-            state, grid_options = self.state, (restored.stride, restored.tissue_only)
-            if old := self._find_analysis(restored.slide, restored.model, grid_options):
-                self.analyses.remove(old)
-                restored.take_over(old)
-            self.analyses.insert(0, restored)
+            state = self.state
+            self.analyses.adopt(restored)
             state.models[model_source] = restored.model
             state.model_source, state.runtime = model_source, restored.runtime
             state.amend(restored.slide)
             state.display = Display(topic=state.display.topic)
-            self._switch_analysis(grid_options)
+            self._switch_analysis((restored.stride, restored.tissue_only))
             self._examine()
             state.message = message
-
-    @property
-    def model_sources(self) -> list[str]:
-        return list(dict.fromkeys([*BUNDLED_MODELS, *self.state.models]))
-
-    def model_name(self, source: str) -> str:
-        return self.state.models[source].name if source in self.state.models else source
 
     def load_model(
         self,
@@ -299,7 +282,7 @@ class Workspace(QObject):
         self.state.pending = None
         self.fail(message)
 
-    def _switch_analysis(self, grid_options: tuple[int, bool] | None = None, like: Analysis | None = None) -> None:
+    def _switch_analysis(self, grid_options: GridOptions | None = None, like: Analysis | None = None) -> None:
         """A new one takes its reference from `like`."""
         state = self.state
         self.jobs.cancel("tissue", "map", "likelihood", "region", "probe", "reference")
@@ -312,47 +295,26 @@ class Workspace(QObject):
             slide.require_mpp()
         if not (slide and model and state.runtime):
             return
-        if analysis := self._find_analysis(slide, model, grid_options):
-            self.analyses.remove(analysis)
-        else:
-            analysis = Analysis.of(slide, model, state.runtime, *grid_options or (_default_stride(slide, model), True))
-            if like:
-                analysis.reference, analysis.density = like.reference, like.density
-        analysis.share_marks(self.analyses)
-        self.analyses.insert(0, analysis)
+        analysis = self.analyses.bring_forward(slide, model, state.runtime, grid_options, like)
         state.analysis = analysis
         if state.display.measure is Measure.SHIFT and not (analysis.reference and analysis.reference.can_map):
             state.display = replace(state.display, measure=None)
         self._start_maps(analysis)
-
-    def _find_analysis(self, slide: Slide, model: Model, grid_options: tuple[int, bool] | None) -> Analysis | None:
-        own = (each for each in self.analyses if each.slide is slide and each.model is model)
-        return next((each for each in own if grid_options in (None, (each.stride, each.tissue_only))), None)
 
     def start_maps(self) -> None:
         self._start_maps(self.require_analysis())
 
     def _start_maps(self, analysis: Analysis) -> None:
         pace = mapping.Pace(lambda: self.view, self._is_examining)
-        for lane in set(self._unfinished_maps()) - set(self.jobs.running):
+        for lane in set(mapping.unfinished_lanes(self.state)) - set(self.jobs.running):
             self.jobs.start(lane, "Finding tissue", partial(mapping.fill_in, lane, analysis=analysis, pace=pace))
 
     @property
     def is_unfinished(self) -> bool:
         analysis, result = self.state.analysis, self.state.result
-        return bool(self._unfinished_maps() or (analysis and result and examining.missing_parts(analysis, result)))
-
-    def _unfinished_maps(self) -> list[str]:
-        analysis, measure = self.state.analysis, self.state.display.measure
-        if analysis is None:
-            return []
-        wanted: list[tuple[str, ClassMap | ValueMap | None]] = [("map", analysis.class_map)]
-        if measure:
-            wanted.append(("map" if measure is Measure.SHIFT else "likelihood", analysis.value_map(measure)))
-        lanes = [lane for lane, each in wanted if not (each and each.is_complete)]
-        if self.state.display.shows_tissue and analysis.tissue_kinds is None:
-            lanes.append("tissue")
-        return lanes
+        if mapping.unfinished_lanes(self.state):
+            return True
+        return bool(analysis and result and examining.missing_parts(analysis, result))
 
     def _is_examining(self) -> bool:
         return "region" in self.jobs.running or "what-if" in self.jobs.running
@@ -393,11 +355,3 @@ class Workspace(QObject):
             self._switch_analysis()  # it failed before, so this raises the reason
         assert state.analysis is not None
         return state.analysis
-
-
-def _default_stride(slide: Slide, model: Model) -> int:
-    """The samples are only ten patches wide, so their patches overlap to give the map some detail."""
-    config = model.config
-    if slide.path in SAMPLE_SLIDES.values() and not config.is_segmenter:
-        return min(config.labelled_pixels, config.patch_size_pixels // 3)
-    return config.labelled_pixels

@@ -66,7 +66,7 @@ class Walk:
         self.driver.viewer.open(self.pick(self.slides), plugin="napari-ttt")
 
     def change_model(self):
-        self.driver.workspace.choose_model(self.pick(self.driver.workspace.model_sources))
+        self.driver.workspace.choose_model(self.pick(self.driver.state.model_sources))
 
     def disturb_layers(self):
         if len(self.layers):

@@ -9,6 +9,7 @@ from support import write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
+from napari_ttt.viewer.analyses import Analyses
 from napari_ttt.viewer.restoring import open_results
 from napari_ttt.viewer.tissue_actions import correct_tissue, undo_correction
 
@@ -70,7 +71,7 @@ def test_corrections_are_exported_and_come_back(inked, tmp_path, answer, capsys)
     answer(tmp_path / "out")
     pick(inked, inked.dock.slide.exporter.menu(), "All results")
     inked.press(row.undo)
-    inked.workspace.analyses[1:] = []
+    inked.workspace.analyses = Analyses()  # so that the corrections can come only from the files
     open_results(inked.workspace, tmp_path / "out/inked")
     inked.wait()
     assert np.array_equal(mapped_cells(inked), corrected) and len(inked.state.slide.tissue_edits) == 1

@@ -9,7 +9,7 @@ from napari_ttt.slides.annotations.reading import SUFFIXES
 from napari_ttt.slides.formats import SLIDE_SUFFIXES
 from napari_ttt.slides.readers.held_files import HeldFile
 from napari_ttt.slides.readers.tiff_scenes import tiff_images
-from napari_ttt.slides.slide import Slide
+from napari_ttt.slides.slide import Slide, scene_ending
 
 # Only these are taken off the end of a name, since S1.2.svs is not the slide of S1.geojson.
 _INNER_SLIDE_SUFFIXES = (".ome", *SLIDE_SUFFIXES)
@@ -42,7 +42,7 @@ def annotation_file_for(slide: Slide, folder: Path) -> Path:
 
 
 def expected_name(slide: Slide) -> str:
-    scene = f"-scene-{slide.scene}" if slide.scene_count > 1 else ""
+    scene = scene_ending(slide.scene) if slide.scene_count > 1 else ""
     return f"{_stems(slide.path)[-1]}{scene}.geojson"
 
 
@@ -63,7 +63,7 @@ def _stems(slide: Path) -> list[str]:
 
 def _scene_endings(slide: Slide) -> list[str]:
     """Ours, and QuPath's, which calls a scene by its name in the file, as in "scan.ome.tif - left"."""
-    endings = [f"-scene-{slide.scene}"]
+    endings = [scene_ending(slide.scene)]
     if "OME-TIFF" in slide.reader.name:
         titles = [image.title for image in tiff_images(HeldFile(slide.path))]
         if len(set(map(_folded, titles))) == slide.scene_count:  # or two scenes would share a file

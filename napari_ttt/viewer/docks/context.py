@@ -107,11 +107,11 @@ class ContextDock(Dock):
         set_choices(self.fills, FILLS, FILLS.index(settings.border.fill))
         sources = self._rival_sources()
         rivals = [None, ADAPTED, *(self.state.models.get(source, source) for source in sources)]
-        names = ["nothing", "the adapted model", *map(self.workspace.model_name, sources)]
+        names = ["nothing", "the adapted model", *map(self.state.model_name, sources)]
         set_choices(self.versus, names, rivals.index(settings.versus) if settings.versus in rivals else 0)
 
     def _rival_sources(self) -> list[str]:
-        return [source for source in self.workspace.model_sources if source != self.state.model_source]
+        return [source for source in self.state.model_sources if source != self.state.model_source]
 
     def _choose_versus(self, index: int) -> None:
         if index < 2:

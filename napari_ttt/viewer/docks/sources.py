@@ -124,8 +124,8 @@ class ModelRow(QWidget):
         row("Model", self.models, self.stride, self.glass, stretch=self.models, within=self)
 
     def refresh(self) -> None:
-        state, sources, analysis = self._state, self._workspace.model_sources, self._state.analysis
-        names = [*map(self._workspace.model_name, sources), *self._other_choices()]
+        state, sources, analysis = self._state, self._state.model_sources, self._state.analysis
+        names = [*map(self._state.model_name, sources), *self._other_choices()]
         set_choices(self.models, names, sources.index(state.model_source) if state.model_source else -1)
         if model := state.model:
             config, (mean, std) = model.config, dict(model.config.normalisation).values()
@@ -162,7 +162,7 @@ class ModelRow(QWidget):
         return name if is_chosen else ""
 
     def _choose(self, index: int) -> None:
-        sources = self._workspace.model_sources
+        sources = self._state.model_sources
         if index < len(sources):
             self._workspace.choose_model(sources[index])
         elif source := list(self._other_choices().values())[index - len(sources)]():
