@@ -12,12 +12,12 @@ import numpy as np
 from adaptation_data import UNSHIFTED, Plan, bundled_models, labelled_sets, run_plans
 from markdown_table import table
 
+from napari_ttt.data.labelled import read_labelled
 from napari_ttt.evaluation.assembly import MIXES
 from napari_ttt.evaluation.contenders import step_size_contender
+from napari_ttt.evaluation.files import gain_text, plot_gains, plot_step_sizes, write_cells
 from napari_ttt.evaluation.scores import Estimate, pool, score_cells
-from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.results.evaluation import gain_text, plot_gains, plot_step_sizes, write_cells
 
 REPEATS = {"pink": 4, "purple": 4, "kather": 2}
 EVERYWHERE = Plan(sizes=(16, 64, 256))

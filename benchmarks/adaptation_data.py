@@ -6,12 +6,12 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 import napari_ttt as ttt
+from napari_ttt.data.labelled import read_labelled
+from napari_ttt.data.split import take_half
 from napari_ttt.evaluation.assembly import assemble
 from napari_ttt.evaluation.contenders import parse_contender
 from napari_ttt.evaluation.trials import AS_IS, Bench
-from napari_ttt.inference.labelled import read_labelled
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
-from napari_ttt.training.split import take_half
 
 ALL_SHIFTS = (AS_IS, *SIMULATED_SHIFTS)
 UNSHIFTED = ("pink", AS_IS)

@@ -19,11 +19,11 @@ from PIL import Image
 from torch.nn import functional
 
 import napari_ttt as ttt
+from napari_ttt.context.accuracy import METRICS, metrics_by_size
+from napari_ttt.context.files import write_context
 from napari_ttt.context.sweep import ContextSweep
-from napari_ttt.evaluation.context import METRICS, metrics_by_size
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.data.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.results.context import write_context
 from napari_ttt.sample_data import SAMPLE_SLIDES
 
 SHARED_PATCHES = 400  # a transformer at 224 px costs twenty times as much

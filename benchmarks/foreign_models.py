@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import nn
 
+from napari_ttt.data.split import balanced_sample
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.models.config import ModelConfig, Normalize, NormalizeArguments, Resize, ResizeArguments, ToTensor
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
 from napari_ttt.progress import silent
-from napari_ttt.training.profiling import build_profile
-from napari_ttt.training.split import balanced_sample
+from napari_ttt.shift.profiling import build_profile
 
 IMAGENET = Normalize(arguments=NormalizeArguments(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)))
 PATCHES_PER_CLASS = 1024

@@ -18,7 +18,7 @@ import torch
 from markdown_table import table
 
 import napari_ttt as ttt
-from napari_ttt.inference.slide_patches import select_patches
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.zoo import TIATOOLBOX_BACKBONES
 
 PEERS = Path(__file__).parent / "peers"

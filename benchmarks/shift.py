@@ -13,20 +13,21 @@ from adaptation_data import bundled_models, labelled_sets
 from markdown_table import table
 from scipy.stats import mannwhitneyu, wasserstein_distance
 
+from napari_ttt.data.labelled import read_labelled
+from napari_ttt.data.patches import LoadedPatches
+from napari_ttt.data.reading import load_pixels
+from napari_ttt.data.split import balanced_sample, choose_validation
 from napari_ttt.evaluation.assembly import assemble
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.labelled import read_labelled
-from napari_ttt.inference.patches import LoadedPatches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.reference import FeatureSample
 from napari_ttt.shift.dsm import wasserstein_per_filter
 from napari_ttt.shift.likelihood import likelihood_of
 from napari_ttt.shift.maps import Novelty
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
-from napari_ttt.shift.survey import Seen, classify_and_survey
+from napari_ttt.shift.sampling import classify_and_survey
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS, blur, simulate
-from napari_ttt.training.split import balanced_sample, choose_validation
 
 SIZES = (8, 16, 64, 256)
 SEVERITIES = (0.5, 1, 1.5, 2)
@@ -54,7 +55,8 @@ def count_verdicts(sets, runtime):
         regions = [region for slide in assemble(data, SIZES, REPEATS[name], seed=0) for region in slide.regions]
         parts = (outputs.take(region.patches) for region in regions)
         shifts = [
-            compare(Seen(part.features, part.kinds, len(part.kinds)), profile_reference(model), model) for part in parts
+            compare(FeatureSample(part.features, part.strata, len(part.strata)), profile_reference(model), model)
+            for part in parts
         ]
         verdicts = np.array([shift.verdict for shift in shifts])
         sizes, mixes = np.array([len(each.patches) for each in regions]), np.array([each.mix for each in regions])
@@ -75,7 +77,7 @@ def track_accuracy(sets, runtime):
             probabilities, seen = classify_and_survey(patches, model.network, runtime)
             shift, likelihood = (
                 compare(seen, profile_reference(model), model),
-                likelihood_of(patches, model.density, runtime),
+                likelihood_of(patches, model.pixelcnn, runtime),
             )
             accuracy = np.mean(probabilities.argmax(1) == labels)
             return accuracy, shift.score, shift.adjusted_score, shift.ratio, likelihood.score

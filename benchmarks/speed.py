@@ -22,10 +22,10 @@ from torchvision.transforms import v2
 import napari_ttt as ttt
 from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
-from napari_ttt.inference.patches import LoadedPatches
-from napari_ttt.inference.reading import load_pixels
+from napari_ttt.data.patches import LoadedPatches
+from napari_ttt.data.reading import load_pixels
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.progress import silent
 
 

@@ -7,11 +7,11 @@ import safetensors.torch
 import timm
 
 import napari_ttt as ttt
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.data.labelled import read_labelled
+from napari_ttt.data.split import balanced_sample
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.training.run import train
 from napari_ttt.training.settings import TrainingSettings
-from napari_ttt.training.split import balanced_sample
 
 FROZEN = {"freeze": True, "steps": 60, "learning_rate": 0.01}
 # The patches, their side and µm/px, how many of a class to take, and the recipe.

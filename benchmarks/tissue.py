@@ -22,7 +22,7 @@ from tissue_scenes import GLASSES, INKS, lay_out
 from tissue_sections import MPP, real_glass, sections
 
 import napari_ttt as ttt
-from napari_ttt.inference.slide_patches import select_patches
+from napari_ttt.data.slide_patches import select_patches
 
 PATCH_PX = 36  # 72 µm, about as the `colorectal` model's
 PATCH = SimpleNamespace(patch_size_pixels=PATCH_PX, labelled_pixels=PATCH_PX, spacing_um_px=MPP)

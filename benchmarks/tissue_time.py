@@ -19,7 +19,7 @@ from tissue_scenes import INKS, lay_out
 from tissue_sections import MPP, real_glass, sections
 
 import napari_ttt as ttt
-from napari_ttt.inference.slide_patches import select_patches
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.sample_data import SAMPLE_SLIDES
 
 REPEATS = 7

@@ -27,12 +27,12 @@ from torchvision import datasets, transforms
 import napari_ttt as ttt
 from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.data.annotated import Cut, cut_annotated
+from napari_ttt.data.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.progress import silent
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
 from napari_ttt.tasks.simclr import nt_xent
-from napari_ttt.training.annotated import Cut, cut_annotated
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer, best_check
 from napari_ttt.training.run import score, train

@@ -14,10 +14,10 @@ from scipy.stats import pearsonr, spearmanr
 import napari_ttt as ttt
 from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.data.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.progress import silent
-from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
+from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
 from napari_ttt.shift.measure import measure_patches
 from napari_ttt.shift.reference import profile_reference
 from napari_ttt.training.run import score
@@ -29,7 +29,7 @@ def measured(data, method=None, **settings):
     target = Target(model, [data.patches], runtime, 0, silent)
     adapted = apply_method(configure(method, settings), target) if method else model
     shift = measure_patches(data.patches, adapted, runtime, profile_reference(model))
-    likelihood = likelihood_of(as_seen_by(adapted, data.patches), model.density, runtime)
+    likelihood = likelihood_of(recoloured_for(adapted, data.patches), model.pixelcnn, runtime)
     return 100 * score("", adapted, data, runtime).balanced_accuracy, shift.score, likelihood.score, shift.ratio
 
 

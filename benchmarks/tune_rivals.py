@@ -8,9 +8,9 @@ from pathlib import Path
 
 from adaptation_data import Plan, bundled_models, labelled_sets, run_plans
 
+from napari_ttt.evaluation.files import by_mix
 from napari_ttt.evaluation.scores import pool, score_cells
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.results.evaluation import by_mix
 
 CHEAP = Plan(conditions=(("purple", "none"), ("pink", "blur"), ("pink", "scanner-colour"), ("kather", "pale-stain")))
 COSTLY = Plan(conditions=(("purple", "none"),))

@@ -2,15 +2,22 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 from pydantic import ValidationError
 
 # torch has a type for CUDA only: on the CPU and on MPS it raises a plain RuntimeError.
 _OUT_OF_MEMORY_PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "bad_alloc")
+on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 
 class Error(Exception):
     """A failure that a user can cause. The message names the cause and the way out."""
+
+
+def option_name(keyword: str) -> str:
+    """A setting as the user gives it: --class-map on the command line, and class_map= in Python."""
+    return f"--{keyword.replace('_', '-')}" if on_command_line.get() else f"{keyword}="
 
 
 @contextmanager

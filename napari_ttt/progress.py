@@ -4,15 +4,15 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 
-class Step(NamedTuple):
+class ProgressUpdate(NamedTuple):
     stage: str
     done: int
     total: int
     loss: float | None = None
 
 
-Progress = Callable[[Step], None]
+Progress = Callable[[ProgressUpdate], None]
 
 
-def silent(step: Step) -> None:
+def silent(step: ProgressUpdate) -> None:
     """The progress callback of callers that do not care."""

@@ -14,7 +14,8 @@ import yaml
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from napari_ttt.inference import runtime, workers
+from napari_ttt.data import workers
+from napari_ttt.inference import runtime
 
 TABLE = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
 MPS, CPU = torch.device("mps"), torch.device("cpu")

@@ -23,14 +23,14 @@ from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
 from napari_ttt.adaptation.methods import METHODS, auto
 from napari_ttt.cli import main
+from napari_ttt.data.labelled import read_labelled
+from napari_ttt.data.patches import FilePatches, LoadedPatches
+from napari_ttt.data.reading import load_pixels
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.labelled import read_labelled
-from napari_ttt.inference.patches import FilePatches, LoadedPatches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import Profile
-from napari_ttt.models.storage import save_model
+from napari_ttt.models.reference import Reference
+from napari_ttt.models.storage import write_model_folder
 from napari_ttt.progress import silent
 from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.tasks.shifts import blur, noise
@@ -65,7 +65,7 @@ def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path, 
     assert np.array_equal(ttt.predict(nest, after_a, B).probabilities, expected)
     assert not np.array_equal(ttt.predict(nest, fresh, B).probabilities, expected)
     assert same_weights(used.network, untouched)
-    save_model(alone, tmp_path / "saved", "")
+    write_model_folder(alone, tmp_path / "saved", "")
     assert np.array_equal(ttt.predict(nest, ttt.load_model(tmp_path / "saved"), B).probabilities, expected)
     assert ttt.load_model(tmp_path / "saved").config.adapted_by == (method,)
 
@@ -157,7 +157,7 @@ def test_auto_declines_where_the_evidence_is_thin(nest, lymph_node, tmp_path):
 
 def test_class_matching_by_hand():
     means, variances = np.array([[0.0, 4.0], [2.0, 0.0]]), np.array([[1.0, 4.0], [1.0, 1.0]])
-    profile = Profile({"bn": means}, {"bn": variances}, *[None] * 5)
+    profile = Reference({}, None, 0, slides=None, means={"bn": means}, variances={"bn": variances})
     source = torch.tensor([1.0, 2.0]), torch.tensor([2.0, 6.5])
 
     def matched(mean, variance):

@@ -14,10 +14,11 @@ from test_annotations import areas, asap, read
 import napari_ttt as ttt
 from napari_ttt import names
 from napari_ttt.cli import main
-from napari_ttt.cli.annotated import annotations_file, parse_class_map
+from napari_ttt.cli.annotated import parse_class_map
+from napari_ttt.data.annotated import Cut, cut_annotated, mask_annotated
+from napari_ttt.data.annotation_files import annotations_file
+from napari_ttt.data.masked import UNLABELLED
 from napari_ttt.slides.annotations import shapes
-from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
-from napari_ttt.training.masked import UNLABELLED
 
 CLASSES = ["normal", "tumour"]
 

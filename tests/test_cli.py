@@ -9,8 +9,8 @@ import pytest
 from support import assert_parity, plain_patches, plain_probabilities
 
 import napari_ttt as ttt
+from napari_ttt.analysis import writers
 from napari_ttt.cli import main
-from napari_ttt.results import writers
 
 BOX = (400, 800, 372, 372)
 IN_BOX = ["--model", "lymph-node", "--region", *map(str, BOX)]

@@ -18,7 +18,7 @@ from support import feature, write_patches
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.collection import collect
+from napari_ttt.data.collection import collect
 from napari_ttt.slides.cohort import find_cohort, list_slides
 
 
@@ -129,7 +129,7 @@ def test_a_scene_never_takes_anothers_annotations(scenes, capsys):
     Path("drawn/two.ome-scene-1.geojson").write_text(json.dumps([feature("normal", 0, 0, 400)]))
     small = "--mpp 0.5 --patch-px 100 --weights random --stages 1 --steps 1 --batch-size 4 --validation 0"
     assert main(["train", "two.ome.tif", "--annotations", "drawn", *small.split(), "--out", "model"]) == 0
-    assert np.bincount(ttt.load_model("model").profile.kinds // 3).tolist() == [4 * 4, 3 * 3]
+    assert np.bincount(ttt.load_model("model").profile.labels).tolist() == [4 * 4, 3 * 3]
 
 
 @pytest.fixture

@@ -15,13 +15,13 @@ from torch.nn import functional
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.context import sweep as sweeping
+from napari_ttt.context.accuracy import first_changes_by_kind, label_metrics
 from napari_ttt.context.border import Borders
 from napari_ttt.context.stability import stability_of
 from napari_ttt.context.sweep import ContextSweep, companion
-from napari_ttt.evaluation.context import first_changes_by_kind, label_metrics
-from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.data.patches import LoadedPatches
+from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
 
 REGION = ttt.Region.box(400, 900, 250, 125)

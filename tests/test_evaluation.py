@@ -11,21 +11,22 @@ from scipy import ndimage, stats
 from support import plain_probabilities
 
 import napari_ttt as ttt
+from napari_ttt.analysis.gain import marked_gain
 from napari_ttt.cli import main
+from napari_ttt.data.labelled import Dataset, read_labelled
+from napari_ttt.data.patches import FilePatches
+from napari_ttt.data.split import take_half
 from napari_ttt.evaluation.assembly import AssembledRegion, assemble
-from napari_ttt.evaluation.marks import marked_gain
-from napari_ttt.evaluation.scores import score_cells, weighted_metrics
+from napari_ttt.evaluation.scores import score_cells
 from napari_ttt.evaluation.trials import Cell, Trial
-from napari_ttt.inference.labelled import LabelledPatches, read_labelled
-from napari_ttt.inference.patches import FilePatches
+from napari_ttt.metrics import weighted_metrics
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS, blur, noise
-from napari_ttt.training.split import take_half
 
 
 def made_up(counts, slides=("",)):
     labels = np.tile(np.repeat(range(len(counts)), counts), len(slides))
     names = np.repeat(slides, sum(counts))
-    return LabelledPatches(
+    return Dataset(
         FilePatches(range(len(labels))), 8, tuple("abcd"[: len(counts)]), labels, names, *np.full((3, len(labels)), "")
     )
 

@@ -8,9 +8,9 @@ import pytest
 from support import FORMAT_1, assert_is_stored_map, stored_table
 
 import napari_ttt as ttt
+from napari_ttt.analysis.records import runs_on
+from napari_ttt.analysis.reopening import read_results
 from napari_ttt.cli import main
-from napari_ttt.results.records import runs_on
-from napari_ttt.results.reopening import read_results
 
 ANSWERS = json.loads((FORMAT_1 / "answers.json").read_text())
 EXACT = {"device": "cpu", "precision": "fp32"}

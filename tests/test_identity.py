@@ -13,9 +13,9 @@ from slide_writers import write_aperio, write_dicom, write_mirax, write_ndpi, wr
 from support import damage_tile, tiny_model, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.results.records import read_run
-from napari_ttt.results.tables import write_record
-from napari_ttt.results.writers import describe_run
+from napari_ttt.analysis.records import read_run
+from napari_ttt.analysis.writers import describe_run
+from napari_ttt.records import write_record
 from napari_ttt.slides.opening import count_scenes
 
 OPTIONS = {"stride": 32, "tissue_only": True, "device": "cpu", "precision": "fp32"}

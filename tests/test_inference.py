@@ -7,13 +7,13 @@ from support import assert_parity, plain_patches, plain_probabilities, tiny_mode
 from torch import nn
 
 import napari_ttt as ttt
+from napari_ttt.data.reading import load_pixels
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.prediction import Prediction, describe_changes
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.rounding import round_keeping_sums
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
 
 

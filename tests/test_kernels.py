@@ -14,13 +14,13 @@ from support import assert_parity, plain_patches, plain_probabilities
 from torch.nn import functional
 
 import napari_ttt as ttt
-from napari_ttt.inference import kernels, map_engine
+from napari_ttt.data.reading import load_pixels
+from napari_ttt.data.slide_patches import select_patches
+from napari_ttt.data.workers import in_background, parallel_map, pause_for_urgent_work
+from napari_ttt.inference import int8_engine, kernels
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.quantising import can_quantise, round_compensating
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
-from napari_ttt.inference.workers import give_way, in_background, parallel_map
 
 FACTS = {"classes": ["a", "b"], "patch_px": 50, "mpp": 1, "mean": (0.5,) * 3, "std": (0.25,) * 3}
 with_int8 = pytest.mark.skipif(not choose_runtime("cpu").quantises, reason="needs a CPU with VNNI")
@@ -66,7 +66,7 @@ def test_compensated_rounding_beats_plain_rounding_on_correlated_inputs():
 @with_int8
 @pytest.mark.parametrize("method", [None, "auto"])
 def test_a_large_map_is_int8_at_parity_and_repeats(nest, lymph_node, monkeypatch, method):
-    monkeypatch.setattr(map_engine, "MIN_PATCHES", 300)
+    monkeypatch.setattr(int8_engine, "MIN_PATCHES", 300)
     model = ttt.adapt(nest, lymph_node, method=method) if method else lymph_node
     first, second, asked, exact = (
         ttt.predict(nest, model, stride=36, device="cpu", precision=each) for each in (None, None, "bf16", "fp32")
@@ -82,9 +82,9 @@ def test_a_large_map_is_int8_at_parity_and_repeats(nest, lymph_node, monkeypatch
 def test_int8_is_refused_where_it_would_miss_parity():
     random = torch.Generator().manual_seed(0)
     logits, noise = 3 * torch.randn(128, 2, generator=random), torch.randn(128, 2, generator=random)
-    assert map_engine.safe_near_tie(logits, logits + 0.035 * noise) == pytest.approx(4 * 0.035 * 2**0.5, rel=0.2)
-    assert map_engine.safe_near_tie(logits, logits + 0.2 * noise) is None
-    assert map_engine.safe_near_tie(logits, logits * torch.nan) is None
+    assert int8_engine.safe_near_tie(logits, logits + 0.035 * noise) == pytest.approx(4 * 0.035 * 2**0.5, rel=0.2)
+    assert int8_engine.safe_near_tie(logits, logits + 0.2 * noise) is None
+    assert int8_engine.safe_near_tie(logits, logits * torch.nan) is None
 
 
 def test_a_full_gpu_halves_the_batch_and_changes_nothing(nest, lymph_node, monkeypatch):
@@ -126,7 +126,7 @@ def test_background_work_waits_for_other_work():
         events.append("urgent")
 
     def patient(_):
-        give_way()
+        pause_for_urgent_work()
         events.append("patient")
         may_finish.set()
 
@@ -166,7 +166,7 @@ def test_an_item_that_nobody_waits_for_stops_at_its_next_step():
             started.set()
             left.wait(10)
             try:
-                give_way()
+                pause_for_urgent_work()
             finally:
                 outcome.put(sys.exception())
 

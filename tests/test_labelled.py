@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 import napari_ttt as ttt
-from napari_ttt.inference.labelled import read_labelled
+from napari_ttt.data.labelled import read_labelled
 
 CLEAN = "path,label,slide\na/1.png,normal,05\na/2.png,normal,05\nb/3.png,tumour,10\n"
 

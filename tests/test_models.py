@@ -10,7 +10,7 @@ import safetensors.numpy
 from support import same_weights, write_tinter
 
 import napari_ttt as ttt
-from napari_ttt.models.storage import save_model
+from napari_ttt.models.storage import write_model_folder
 from napari_ttt.sample_data import BUNDLED_MODELS
 
 
@@ -36,21 +36,21 @@ def test_importing_and_opening_a_slide_needs_neither_torch_nor_qt(nest):
 def test_bundled_models_are_small_and_complete(name):
     model = ttt.load_model(name)
     assert sum(path.stat().st_size for path in BUNDLED_MODELS[name].iterdir()) < 12e6
-    assert set(model.profile.kinds // 3) == set(range(len(model.classes)))
+    assert set(model.profile.labels) == set(range(len(model.classes)))
     assert model.network.projection is not None
     assert "napari-ttt train" in (BUNDLED_MODELS[name] / "README.md").read_text(encoding="utf-8")
 
 
 def test_saving_loses_nothing(tmp_path, nest, lymph_node):
     adapted = ttt.adapt(nest, lymph_node, ttt.Region.box(500, 500, 200, 200), "ttt-simclr")
-    save_model(adapted, tmp_path / "copy", "card")
+    write_model_folder(adapted, tmp_path / "copy", "card")
     loaded = ttt.load_model(tmp_path / "copy")
     assert same_weights(loaded.network, adapted.network)
     assert loaded.fingerprint == adapted.fingerprint != lymph_node.fingerprint
     for name, values in lymph_node.profile.to_arrays().items():
         assert np.array_equal(loaded.profile.to_arrays()[name], values)
     with pytest.raises(ttt.Error, match="never overwritten"):
-        save_model(lymph_node, tmp_path / "copy", "card")
+        write_model_folder(lymph_node, tmp_path / "copy", "card")
 
 
 def test_a_missing_model_lists_the_choices():
@@ -122,7 +122,7 @@ def test_a_models_files_name_neither_slide_nor_translator_nor_folder(tmp_path, n
     slide = ttt.open_slide(shutil.copy(nest.path, private / "JaneDoe.tiff"))
     translator = write_tinter(private / "JaneDoe-translator", model)
     adapted = ttt.adapt(slide, model, ttt.Region.box(500, 500, 200, 200), "cyclegan", translator=translator)
-    save_model(adapted, tmp_path / "shared", "card")
+    write_model_folder(adapted, tmp_path / "shared", "card")
     for path in [*(tmp_path / "shared").iterdir(), *translator.iterdir()]:
         assert b"JaneDoe" not in path.read_bytes()
 

@@ -11,7 +11,7 @@ from support import plain_activations, same_weights, tiny_model
 from torch.nn import functional
 
 import napari_ttt as ttt
-from napari_ttt.inference.fields import Fields
+from napari_ttt.data.fields import Fields
 from napari_ttt.tasks.rsp import rsp_loss
 from napari_ttt.tasks.simclr import nt_xent, two_views
 from napari_ttt.training.encoders import untrained_model

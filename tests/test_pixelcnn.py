@@ -18,11 +18,11 @@ REGION = ttt.Region.box(300, 800, 372, 372)
 
 def test_a_pixels_probability_depends_on_no_later_pixel(lymph_node):
     image = torch.randint(256, (1, 3, 9, 9), generator=torch.Generator().manual_seed(0))
-    before = lymph_node.density.network(image).flatten()
+    before = lymph_node.pixelcnn.network(image).flatten()
     for position, channel in itertools.product(range(81), range(3)):
         changed = image.clone()
         changed[0, channel].view(-1)[position] ^= 128
-        after = lymph_node.density.network(changed).flatten()
+        after = lymph_node.pixelcnn.network(changed).flatten()
         assert torch.equal(after[:position], before[:position])
         assert not torch.equal(after[position : position + 2], before[position : position + 2])
 
@@ -34,7 +34,7 @@ def test_the_probabilities_of_all_colours_sum_to_one(lymph_node, nest, monkeypat
     monkeypatch.setattr(pixelcnn, "_log_mixture", lambda *given: calls.append(given) or mixture(*given))
     for colour in (0, 255):
         crop[..., -1, -1] = colour
-        lymph_node.density.network(crop)
+        lymph_node.pixelcnn.network(crop)
     (parameters, errors_of_black, _), (again, errors_of_white, _) = (
         [part[..., -1:, -1:] for part in call] for call in calls
     )
@@ -62,10 +62,10 @@ def test_the_mixture_by_hand():
 def test_the_score_and_the_map_match_a_plain_loop(nest, lymph_node):
     found = ttt.map_likelihood(nest, lymph_node, REGION)
     crops = plain_patches(nest, lymph_node, found.boxes)[:, :, 32:64, 32:64]
-    expected = [lymph_node.density.network(crop[None]).sum().item() / (3 * 32 * 32) for crop in crops]
+    expected = [lymph_node.pixelcnn.network(crop[None]).sum().item() / (3 * 32 * 32) for crop in crops]
     np.testing.assert_allclose(found.values, expected, atol=0.02)
     score = ttt.measure_likelihood(nest, lymph_node, REGION).score
-    assert score == pytest.approx(wasserstein_distance(lymph_node.density.source, found.values), rel=1e-4)
+    assert score == pytest.approx(wasserstein_distance(lymph_node.pixelcnn.source, found.values), rel=1e-4)
 
 
 @pytest.mark.parametrize("name", BUNDLED_MODELS)
@@ -106,7 +106,7 @@ def test_it_trains_and_finds_noise_with_no_classifier(nest, tmp_path):
 
 def test_what_is_lacking_is_named(nest, lymph_node, tmp_path):
     with pytest.raises(ttt.Error, match=r"no PixelCNN.*--pixelcnn-steps"):
-        ttt.measure_likelihood(nest, replace(lymph_node, density=None))
+        ttt.measure_likelihood(nest, replace(lymph_node, pixelcnn=None))
     with pytest.raises(ttt.Error, match=r"no pixelcnn\.safetensors"):
         ttt.load_pixelcnn(tmp_path)
     (tmp_path / "pixelcnn.safetensors").write_bytes(

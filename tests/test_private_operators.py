@@ -10,7 +10,7 @@ from support import assert_parity, plain_patches, plain_probabilities
 
 import napari_ttt as ttt
 from napari_ttt.adaptation import statistics
-from napari_ttt.inference import kernels, map_engine, quantising
+from napari_ttt.inference import int8_engine, kernels, quantising
 from napari_ttt.inference.runtime import choose_runtime, cpu_has
 
 REGION = ttt.Region.box(300, 800, 300, 300)
@@ -73,7 +73,7 @@ def test_a_changed_kernel_is_left_for_the_public_path(nest, monkeypatch, caplog,
 def test_a_large_map_does_without_changed_int8_kernels(nest, lymph_node, monkeypatch, name, change):
     expected = ttt.predict(nest, lymph_node, REGION, device="cpu")
     spoil(monkeypatch, torch.ops.onednn, name, change)
-    monkeypatch.setattr(map_engine, "MIN_PATCHES", 10)
+    monkeypatch.setattr(int8_engine, "MIN_PATCHES", 10)
     found = ttt.predict(nest, lymph_node, REGION, device="cpu")
     assert not quantising.int8_works()
     assert np.array_equal(found.probabilities, expected.probabilities)

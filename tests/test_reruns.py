@@ -14,9 +14,9 @@ from support import damage_tile, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import predict
+from napari_ttt.cohort.summary import Outcome, Summary
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import draft_in, require_writable
-from napari_ttt.results.cohort import Outcome, Summary
 from napari_ttt.slides.cohort import Listed
 
 SWEEP = ["--centre", 90, "--region", 0, 0, 300, 300]

@@ -19,11 +19,11 @@ from hypothesis import strategies as st
 from support import feature, write_leica, write_slide
 
 import napari_ttt as ttt
+from napari_ttt.analysis.records import runs_on
+from napari_ttt.analysis.reopening import read_results
+from napari_ttt.analysis.slide_results import write_results
 from napari_ttt.cli import main
 from napari_ttt.files import folder_name
-from napari_ttt.results.records import runs_on
-from napari_ttt.results.reopening import read_results
-from napari_ttt.results.slide_results import write_results
 
 BOX = (400, 800, 248, 186)
 OPTIONS = ["--model", "lymph-node", "--region", *map(str, BOX)]
@@ -174,7 +174,7 @@ def test_a_slides_folder_is_one_plain_name(tmp_path_factory, stem):
 def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_files(written, nest):
     before = {path: path.read_bytes() for path in written.iterdir() if path.is_file()}
     code = (
-        "import os, sys; from napari_ttt.results import writers; from napari_ttt.cli import main\n"
+        "import os, sys; from napari_ttt.analysis import writers; from napari_ttt.cli import main\n"
         "writers.write_sealed_record = lambda *_: os.kill(os.getpid(), 9); main()"
     )
     arguments = ["predict", nest.path, *OPTIONS, "--overwrite", "--out", written.parent]

@@ -12,17 +12,17 @@ from PIL import Image
 from support import feature, is_dark, normalise, write_slide
 
 import napari_ttt as ttt
+from napari_ttt.analysis.records import runs_on
+from napari_ttt.analysis.reopening import read_results
 from napari_ttt.cli import main
-from napari_ttt.evaluation.scores import weighted_metrics
-from napari_ttt.inference.slide_patches import grid_for
-from napari_ttt.results.records import runs_on
-from napari_ttt.results.reopening import read_results
+from napari_ttt.data.annotated import Cut
+from napari_ttt.data.masked import UNLABELLED, read_masked
+from napari_ttt.data.slide_patches import grid_for
+from napari_ttt.metrics import weighted_metrics
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.masks import name_values, pair_with_masks
 from napari_ttt.tasks.augment import AUGMENTATIONS
-from napari_ttt.training.annotated import Cut
-from napari_ttt.training.masked import UNLABELLED, read_masked
 
 REGION = ttt.Region.box(600, 600, 192, 192)
 CPU = torch.device("cpu")

@@ -15,17 +15,15 @@ from support import plain_activations, plain_patches, write_patches, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.collection import Collection
-from napari_ttt.inference.patches import JoinedPatches, LoadedPatches
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.patches import JoinedPatches, LoadedPatches
 from napari_ttt.models.network import Network
-from napari_ttt.models.storage import save_model
+from napari_ttt.models.reference import FeatureSample, Reference
+from napari_ttt.models.storage import write_model_folder
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.shift.calibration import leave_one_out_margin
 from napari_ttt.shift.dsm import wasserstein_per_filter
 from napari_ttt.shift.measure import compare
-from napari_ttt.shift.reference import Reference
-from napari_ttt.shift.survey import Seen
-from napari_ttt.shift.verdict import Sample
 
 REGION = ttt.Region.box(300, 800, 496, 496)
 
@@ -96,19 +94,19 @@ def made_up(labels, seed, offset=0.0):
 
 
 def test_one_class_is_no_shift_but_an_offset_is(tiny):
-    source = Reference(*made_up(np.repeat([0, 1], 500), 0), "source", np.zeros(1000), None)
+    source = Reference(*made_up(np.repeat([0, 1], 500), 0), slides=np.zeros(1000))
     ones = np.ones(32, int)
-    plain, moved = (compare(Seen(*made_up(ones, 1, offset)), source, tiny) for offset in (0, 3))
+    plain, moved = (compare(FeatureSample(*made_up(ones, 1, offset)), source, tiny) for offset in (0, 3))
     assert (plain.verdict, moved.verdict) == ("none", "strong")
     assert plain.score > 0.9
     assert plain.adjusted_score < 0.05 < 3 < moved.adjusted_score
-    assert np.mean(plain.unshifted_ratios > 1) <= 0.05
+    assert np.mean(plain.null_distribution > 1) <= 0.05
 
 
 def test_a_small_reference_raises_few_false_alarms(tiny):
     def verdict(seed):
-        reference = Reference(*made_up(np.zeros(8, int), seed), "few", np.zeros(8), None)
-        return compare(Seen(*made_up(np.zeros(64, int), 100 + seed)), reference, tiny).verdict
+        reference = Reference(*made_up(np.zeros(8, int), seed), slides=np.zeros(8))
+        return compare(FeatureSample(*made_up(np.zeros(64, int), 100 + seed)), reference, tiny).verdict
 
     assert [verdict(seed) for seed in range(20)].count("none") >= 19
 
@@ -117,7 +115,9 @@ def test_the_margin_grows_where_places_differ():
     places, random = np.repeat(np.arange(12), 20), np.random.default_rng(0)
     noise, offsets = random.normal(size=(240, 16)), random.normal(size=(12, 16))[places]
     alike, unlike = (
-        leave_one_out_margin(Sample({"stem": noise + size * offsets}, np.zeros(240, int)), np.zeros(240), places)
+        leave_one_out_margin(
+            FeatureSample({"stem": noise + size * offsets}, np.zeros(240, int), 240), np.zeros(240), places
+        )
         for size in (0, 1)
     )
     assert alike < 1.1 < 1.3 < unlike
@@ -151,7 +151,9 @@ def test_the_shift_map_finds_a_pen_mark_and_blur(nest, lymph_node, tmp_path):
 def test_samples_of_several_slides_are_even_and_read_in_order(sizes, count):
     numbers = torch.arange(sum(sizes), dtype=torch.uint8).view(-1, 1, 1, 1)
     slides = np.repeat(range(len(sizes)), sizes)
-    sample = Collection("", JoinedPatches.of([*map(LoadedPatches, numbers.split(sizes))]), slides).sample(count)
+    sample = Dataset.unlabelled("", JoinedPatches.of([*map(LoadedPatches, numbers.split(sizes))]), 1, slides).sample(
+        count
+    )
     order = np.random.default_rng(0).permutation(len(sample.slides))
     read = sample.patches.read(order, torch.device("cpu")).flatten().numpy()
     assert len(set(read)) == min(count, sum(sizes))
@@ -179,7 +181,7 @@ def test_what_is_lacking_is_named(nest, lymph_node, tmp_path):
 def test_the_profile_of_a_model_of_the_same_shape_is_refused(folder, tmp_path):
     retrained = ttt.load_model(folder)
     retrained.network.classifier.bias.add_(0.1)
-    save_model(retrained, tmp_path / "other", "")
+    write_model_folder(retrained, tmp_path / "other", "")
     shutil.copy(tmp_path / "other/profile.safetensors", folder)
     with pytest.raises(ttt.Error, match="not this model's profile"):
         ttt.load_model(folder)
@@ -221,7 +223,7 @@ def test_a_profile_takes_labels_where_there_are_any(nest, lymph_node, tmp_path, 
     write_patches(tmp_path / "data/tumour", pixels[6:])
     command = ["profile", str(tmp_path / "data"), "--model", "lymph-node", "--out"]
     assert main([*command, str(tmp_path / "a")]) == main([*command, str(tmp_path / "b"), "--no-labels"]) == 0
-    labelled, predicted = (ttt.load_model(tmp_path / name).profile.kinds // 3 for name in "ab")
+    labelled, predicted = (ttt.load_model(tmp_path / name).profile.labels for name in "ab")
     assert labelled.tolist() == [0] * 6 + [1] * (len(pixels) - 6)
     assert predicted.sum() == prediction.labels.sum()
 

@@ -11,7 +11,7 @@ from slide_writers import write_aperio, write_dicom, write_ndpi, write_ome_set
 from support import write_leica
 
 import napari_ttt as ttt
-from napari_ttt.inference.labelled import is_patch_list, read_labelled, read_unlabelled
+from napari_ttt.data.labelled import is_patch_list, read_labelled, read_unlabelled
 from napari_ttt.slides.masks import Picture, mask_values, pair_with_masks
 from napari_ttt.slides.opening import count_scenes, looks_like_slide
 

@@ -15,13 +15,13 @@ from support import GLASS, damage_tile, feature, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.collection import collect
-from napari_ttt.inference.slide_patches import select_patches
+from napari_ttt.data.annotated import cut_annotated
+from napari_ttt.data.collection import collect
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.overview import morphology
 from napari_ttt.slides.overview.segmentation import Kind, segment_tissue
 from napari_ttt.slides.tissue import TissueMap, find_tissue
-from napari_ttt.training.annotated import cut_annotated
 
 # Optical densities in red, green and blue (Ruifrok and Johnston 2001).
 HAEMATOXYLIN, EOSIN, DAB = np.array([(0.65, 0.70, 0.29), (0.07, 0.99, 0.11), (0.27, 0.57, 0.78)])

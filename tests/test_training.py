@@ -12,21 +12,21 @@ from support import feature, plain_activations, plain_probabilities, same_weight
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.labelled import read_labelled, read_unlabelled
+from napari_ttt.data.annotated import Cut, cut_annotated
+from napari_ttt.data.labelled import read_labelled, read_unlabelled
+from napari_ttt.data.masked import read_masked
+from napari_ttt.data.split import choose_validation, split_off_validation
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
 from napari_ttt.slides.masks import pair_with_masks
-from napari_ttt.training.annotated import Cut, cut_annotated
 from napari_ttt.training.batches import StratifiedBatches
 from napari_ttt.training.checkpoint import Checkpoint
 from napari_ttt.training.digest import data_digest
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer
-from napari_ttt.training.masked import read_masked
 from napari_ttt.training.run import score
 from napari_ttt.training.settings import TrainingSettings
-from napari_ttt.training.split import choose_validation, split_off_validation
 
 QUICK = ["--mpp", "0.5", "--weights", "random", "--stages", "1", "--batch-size", "16"]
 
@@ -168,7 +168,7 @@ def test_a_split_column_decides(listing, tmp_path, capsys):
     )
     assert train(listing.with_name("split.csv"), tmp_path / "model", "--steps", "1") == 0
     assert capsys.readouterr().out.count("on 16 patches") == 2
-    assert len(ttt.load_model(tmp_path / "model").profile.kinds) == 96
+    assert len(ttt.load_model(tmp_path / "model").profile.strata) == 96
 
 
 @pytest.mark.parametrize("options", [["--keep", "best", "--pretrain-steps", "4"], ["--swad", "--task", "none"]])
@@ -338,7 +338,7 @@ def test_the_thesis_recipe_runs_on_annotated_slides_and_its_model_adapts(nest, t
         526,
         512,
     )
-    assert np.bincount(model.profile.kinds // 3).tolist() == [4, 4]
+    assert np.bincount(model.profile.labels).tolist() == [4, 4]
     adapted = ttt.adapt(nest, model, ttt.Region.box(300, 300, 526, 263), "ttt-rsp", batch_size=2, step_size=0.01)
     assert same_weights(adapted.network.classifier, model.network.classifier)
     assert adapted.report.losses[1] < adapted.report.losses[0]

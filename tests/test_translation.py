@@ -8,7 +8,7 @@ from support import plain_patches, plain_probabilities, same_weights, write_patc
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.inference.patches import LoadedPatches
+from napari_ttt.data.patches import LoadedPatches
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.translator import Generator, load_translator
 from napari_ttt.shift.likelihood import likelihood_of
@@ -102,7 +102,7 @@ def test_the_method_classifies_and_scores_the_translated_tissue(nest, lymph_node
     found = ttt.predict(slide, adapted, REGION, precision="fp32")
     tinted = (plain_patches(slide, lymph_node, found.boxes) - TINT).clamp(0, 255)
     np.testing.assert_allclose(found.probabilities, plain_probabilities(lymph_node, tinted), atol=1e-3)
-    expected = likelihood_of(LoadedPatches(tinted.round().byte()), lymph_node.density, choose_runtime())
+    expected = likelihood_of(LoadedPatches(tinted.round().byte()), lymph_node.pixelcnn, choose_runtime())
     assert ttt.measure_likelihood(slide, adapted, REGION).values.mean() == pytest.approx(
         expected.values.mean(), rel=0.1
     )

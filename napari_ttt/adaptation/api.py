@@ -7,10 +7,10 @@ from typing import Any
 
 from napari_ttt.adaptation.method import Method, Target
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.model import Model, Report
 from napari_ttt.models.translator import Generator

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from napari_ttt.adaptation.method import Target
 from napari_ttt.errors import Error
-from napari_ttt.progress import Step
+from napari_ttt.progress import ProgressUpdate
 from napari_ttt.tasks.tensors import beside
 
 _MAX_POOL = 1024
@@ -52,7 +52,7 @@ def descend(
             for value in torch.stack(unread).tolist():
                 if not np.isfinite(value):
                     raise Error(f"The loss diverged at step {len(losses)}: use a smaller step size.")
-                target.progress(Step("Adapting", len(losses), steps, value))
+                target.progress(ProgressUpdate("Adapting", len(losses), steps, value))
                 losses.append(value)
             unread.clear()
     return tuple(losses)

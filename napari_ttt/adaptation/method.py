@@ -11,9 +11,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor
 
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from napari_ttt.adaptation.method import Outcome, Target
 from napari_ttt.models.colour import ColourMap
-from napari_ttt.models.profile import sample_colours
+from napari_ttt.models.reference import sample_colours
 
 _PATCHES = 128
 

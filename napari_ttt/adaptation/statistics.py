@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from napari_ttt.adaptation.method import Target
 from napari_ttt.inference.probing import trial_values, works
 from napari_ttt.models.network import Network
-from napari_ttt.progress import Step
+from napari_ttt.progress import ProgressUpdate
 
 SAMPLE_PATCHES = 128  # they pass through the network together, so this bounds the memory
 Moments = tuple[Tensor, Tensor]  # each channel's mean and variance
@@ -35,7 +35,7 @@ def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: 
         )
         norm.running_mean, norm.running_var = rule(name, _moments(inputs[0]), (own_mean, own_variance))
         done += 1
-        target.progress(Step("Adapting", done, total))
+        target.progress(ProgressUpdate("Adapting", done, total))
         if done == total:
             raise _DeepEnough
 

@@ -5,9 +5,10 @@ import io
 import keyword
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
-from napari_ttt.errors import Error
+from napari_ttt.errors import Error, on_command_line
 from napari_ttt.files import explaining_unusable_paths
 
 COMMANDS = {
@@ -34,7 +35,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         # Only the chosen command is imported: the viewer must not wait for torch, nor the others need Qt.
         command = importlib.import_module(f"napari_ttt.cli.{name}{'_' * keyword.iskeyword(name)}")
-        with explaining_unusable_paths():
+        with _speaking_on_the_terminal(), explaining_unusable_paths():
             return command.run(arguments)
     except Error as error:
         print(f"napari-ttt: {error}", file=sys.stderr)
@@ -42,3 +43,27 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         print("napari-ttt: Cancelled.", file=sys.stderr)
         return 130
+
+
+@contextmanager
+def _speaking_on_the_terminal() -> Iterator[None]:
+    """The library's notes are printed, and its errors name options as they are typed."""
+    log = logging.getLogger("napari_ttt")
+    level = log.level
+    handler = _StandardErrorHandler()
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    token = on_command_line.set(True)
+    try:
+        yield
+    finally:
+        on_command_line.reset(token)
+        log.setLevel(level)
+        log.removeHandler(handler)
+
+
+class _StandardErrorHandler(logging.Handler):
+    """It looks up the stream for each line, since a progress bar replaces it while it shows."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        print(self.format(record), file=sys.stderr)

@@ -13,11 +13,11 @@ from napari_ttt.cli.options import (
     given_settings,
 )
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.files import require_vacant
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
-from napari_ttt.results.derived_models import save_adapted
 from napari_ttt.slides.cohort import list_slides
+from napari_ttt.training.derived_models import save_adapted
 
 
 def run(arguments: list[str]) -> int:

@@ -1,24 +1,21 @@
 """The options that take a slide's region and its labels from annotations."""
 
 import re
-import sys
 from argparse import ArgumentParser, Namespace, _ActionsContainer
-from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from napari_ttt.data.annotation_files import annotations_file, log_account
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
 from napari_ttt.names import name_key
-from napari_ttt.slides.annotations.finding import annotation_file_for, expected_name
 from napari_ttt.slides.annotations.reading import read_annotations
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations, ClassMap
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
-_MAX_NAMES = 20
 _JOINED_PAIRS = re.compile(r"=[^=]*[,;][^=]*=")
 
 
@@ -61,31 +58,8 @@ def annotations_for(slide: Slide, model: Model, options: Namespace) -> Annotated
     annotations.require_on_slide()
     annotations.labels(np.empty((0, 4)), model.classes, mapping)  # a misspelt class fails now, not after the work
     region = None if mapping.get(EVERYTHING_ELSE) else annotations.region_for(model.classes, mapping)
-    print_account(annotations, model.classes, mapping, "Not scored")
+    log_account(annotations, model.classes, mapping, "Not scored")
     return Annotated(annotations, mapping, region)
-
-
-def print_account(annotations: Annotations, classes: Sequence[str], mapping: ClassMap, fate: str) -> None:
-    """What the file gave, and the names that have no class, under their `fate`."""
-    print(annotations.summary, file=sys.stderr)
-    if unmatched := annotations.unmatched(classes, mapping):
-        more = f" and {len(unmatched) - _MAX_NAMES:,} more" if len(unmatched) > _MAX_NAMES else ""
-        names = ", ".join(unmatched[:_MAX_NAMES])
-        print(f"{fate}, with no class in the model or --class-map: {names}{more}", file=sys.stderr)
-
-
-def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
-    """`slide_count` counts each scene."""
-    if given.is_dir():
-        return annotation_file_for(slide, given)
-    if not given.exists():
-        raise Error(f"{given} does not exist: check the path after --annotations.")
-    if slide_count > 1:
-        raise Error(
-            f"{given.name} is one slide's annotations: for several slides or scenes, "
-            f"give a folder with a file for each, such as {expected_name(slide)}."
-        )
-    return given
 
 
 def parse_class_map(pairs: list[str]) -> dict[str, str | None]:

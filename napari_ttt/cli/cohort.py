@@ -23,12 +23,12 @@ from napari_ttt.cli.slide_runs import (
     slide_parser,
     working_in,
 )
+from napari_ttt.cohort.reruns import add_result, is_of_damaged_copy, is_whole, read_record
+from napari_ttt.cohort.summary import Outcome, Summary
 from napari_ttt.errors import Error
 from napari_ttt.files import draft_in
 from napari_ttt.progress import Progress, silent
-from napari_ttt.results.cohort import Outcome, Summary
-from napari_ttt.results.reruns import add_result, is_of_damaged_copy, is_whole, read_record
-from napari_ttt.results.tables import Record
+from napari_ttt.records import Record
 from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.slides.cohort import Listed, find_cohort
 

@@ -11,17 +11,17 @@ from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.cli.options import add_settings, given_model
 from napari_ttt.cli.slide_runs import SlideRuns, already_done, method_settings, slide_parser
 from napari_ttt.context.border import FILLS, Borders
+from napari_ttt.context.charts import labels_for_each
+from napari_ttt.context.files import CONTEXT_FILES, cancelled_folder, move_cancelled_aside, write_context
 from napari_ttt.context.sweep import ContextSweep, companion
+from napari_ttt.data.collection import holds_patches
+from napari_ttt.data.labelled import has_labels, read_labelled, read_unlabelled
+from napari_ttt.data.patches import Patches
 from napari_ttt.errors import Error
-from napari_ttt.evaluation.context_charts import labels_for_each
-from napari_ttt.inference.collection import holds_patches
-from napari_ttt.inference.labelled import has_labels, read_labelled, read_unlabelled
-from napari_ttt.inference.patches import Patches
+from napari_ttt.models.identity import describe_model
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
-from napari_ttt.results.context import CONTEXT_FILES, cancelled_folder, move_cancelled_aside, write_context
-from napari_ttt.results.tables import Record
-from napari_ttt.results.writers import describe_model
+from napari_ttt.records import Record
 from napari_ttt.slides.cohort import Listed, list_slides
 from napari_ttt.slides.slide import printable
 from napari_ttt.training.digest import content_digest

@@ -7,14 +7,20 @@ import torch
 from napari_ttt.cli.options import add_opening_options, add_settings, command_parser, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.unfinished import unfinished
+from napari_ttt.data.collection import collect, holds_patches
+from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import explaining_invalid
 from napari_ttt.files import require_vacant
-from napari_ttt.inference.collection import collect, holds_patches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.pixelcnn import Crops
-from napari_ttt.results.translators import SAMPLE_PATCHES, SAMPLES_FILE, SNAPSHOTS, save_translator, write_snapshot
 from napari_ttt.training.cyclegan import CROP_PX, CycleGanSettings, train_cyclegan
+from napari_ttt.training.translator_files import (
+    SAMPLE_PATCHES,
+    SAMPLES_FILE,
+    SNAPSHOTS,
+    save_translator,
+    write_snapshot,
+)
 
 _RECORDS = {"cyclegan": CycleGanSettings}
 

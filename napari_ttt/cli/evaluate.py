@@ -7,24 +7,24 @@ from pathlib import Path
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_coarse_option, add_model_option, command_parser, given_model
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.data.labelled import Dataset, read_labelled
+from napari_ttt.data.masked import by_main_class
+from napari_ttt.data.split import HALVES, take_half
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.evaluation.assembly import MIXES, assemble
 from napari_ttt.evaluation.contenders import parse_contender, step_size_contender
+from napari_ttt.evaluation.files import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells, write_f1s
 from napari_ttt.evaluation.overlap import f1_by_method, pooling_tiles
 from napari_ttt.evaluation.scores import pool, score_cells
 from napari_ttt.evaluation.trials import AS_IS, Bench, Trial
 from napari_ttt.files import new_folder, require_vacant
-from napari_ttt.inference.labelled import LabelledPatches, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.identity import describe_model
 from napari_ttt.models.model import Model
-from napari_ttt.progress import Step
-from napari_ttt.results.evaluation import Scored, by_mix, gain_text, plot_gains, plot_step_sizes, write_cells, write_f1s
-from napari_ttt.results.tables import write_record
-from napari_ttt.results.writers import describe_model
+from napari_ttt.progress import ProgressUpdate
+from napari_ttt.records import write_record
 from napari_ttt.slides.masks import pair_with_masks
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
-from napari_ttt.training.masked import by_main_class
-from napari_ttt.training.split import HALVES, take_half
 
 
 @explaining_out_of_memory()
@@ -48,7 +48,7 @@ def run(arguments: list[str]) -> int:
             for name, method in methods.items():
                 for trial in bench.run(method):
                     trials[name].append(trial)
-                    progress(Step("Evaluating", done := done + 1, total))
+                    progress(ProgressUpdate("Evaluating", done := done + 1, total))
     scored = {name: score_cells(members) for name, members in trials.items()}
     record = {
         **describe_model(model),
@@ -110,7 +110,7 @@ def _parse(arguments: list[str]) -> Namespace:
     return options
 
 
-def _read_data(options: Namespace, model: Model) -> LabelledPatches:
+def _read_data(options: Namespace, model: Model) -> Dataset:
     if model.config.is_segmenter:
         data = by_main_class(
             given_masked(pair_with_masks([options.data], options.masks), options, model.config, None, model.classes),

@@ -11,7 +11,7 @@ from napari_ttt.errors import Error
 from napari_ttt.files import require_vacant
 from napari_ttt.models.foreign.facts import Facts, MissingFacts
 from napari_ttt.models.loading import is_published, load_model
-from napari_ttt.results.derived_models import save_model
+from napari_ttt.training.derived_models import save_model
 
 _RECORDS = {"import": Facts}
 

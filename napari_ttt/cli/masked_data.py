@@ -5,10 +5,10 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from napari_ttt.inference.labelled import LabelledPatches
-from napari_ttt.inference.slide_patches import PatchShape
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.masked import LEFT_OUT, read_masked
+from napari_ttt.data.slide_patches import PatchShape
 from napari_ttt.slides.masks import name_values
-from napari_ttt.training.masked import LEFT_OUT, read_masked
 
 
 def add_mask_options(parser: ArgumentParser) -> None:
@@ -30,7 +30,7 @@ def given_masked(
     shape: PatchShape,
     stride: int | None,
     classes: Sequence[str] | None = None,
-) -> LabelledPatches:
+) -> Dataset:
     """It leaves the values' names in `options`, so that a test set's values mean the same."""
     names = name_values(pairs, options.classes)
     if not (options.classes and "=" in options.classes[0]):

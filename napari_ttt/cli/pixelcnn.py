@@ -4,13 +4,13 @@ from pathlib import Path
 
 from napari_ttt.cli.options import add_opening_options, command_parser, given_opening
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.data.collection import collect
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import new_folder, require_vacant
-from napari_ttt.inference.collection import collect
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.models.pixelcnn_file import write_pixelcnn
-from napari_ttt.training.density import fit_density
+from napari_ttt.training.pixelcnn import fit_pixelcnn
 
 
 @explaining_out_of_memory()
@@ -30,8 +30,8 @@ def run(arguments: list[str]) -> int:
     require_vacant(options.out)
     tissue = collect(options.data, Crops(options.mpp), opening=given_opening(options, "--slide-mpp"))
     with progress_bar() as progress:
-        density = fit_density(tissue.patches, options.mpp, options.steps, runtime, options.seed, progress)
+        pixelcnn = fit_pixelcnn(tissue.patches, options.mpp, options.steps, runtime, options.seed, progress)
     with new_folder(options.out) as draft:
-        write_pixelcnn(draft, density)
-    print(f"The tissue's mean log-likelihood is {density.source.mean():.2f} nats a sub-pixel. Saved {options.out}")
+        write_pixelcnn(draft, pixelcnn)
+    print(f"The tissue's mean log-likelihood is {pixelcnn.source.mean():.2f} nats a sub-pixel. Saved {options.out}")
     return 0

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.analysis.accuracy import describe_accuracy
+from napari_ttt.analysis.writers import PREDICTION_FILES, write_prediction
 from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
 from napari_ttt.cli.options import add_settings
 from napari_ttt.cli.slide_runs import SlideRun, method_settings
-from napari_ttt.evaluation.truth import describe_accuracy
 from napari_ttt.inference.prediction import predict
-from napari_ttt.results.tables import Record
-from napari_ttt.results.writers import PREDICTION_FILES, write_prediction
+from napari_ttt.records import Record
 
 
 def run(arguments: list[str]) -> int:

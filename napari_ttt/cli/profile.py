@@ -5,16 +5,16 @@ from pathlib import Path
 
 from napari_ttt.cli.options import add_model_option, add_opening_options, command_parser, given_model, given_opening
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.data.collection import collect, holds_patches
+from napari_ttt.data.labelled import has_labels, read_labelled
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import require_vacant
-from napari_ttt.inference.collection import Collection, collect, holds_patches
-from napari_ttt.inference.labelled import LabelledPatches, has_labels, read_labelled
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.results.derived_models import save_profiled
 from napari_ttt.shift.likelihood import referred_to
-from napari_ttt.training.density import fit_density
+from napari_ttt.shift.profiling import build_profile
+from napari_ttt.training.derived_models import save_profiled
 from napari_ttt.training.head_fitting import with_head
-from napari_ttt.training.profiling import build_profile
+from napari_ttt.training.pixelcnn import fit_pixelcnn
 
 
 @explaining_out_of_memory()
@@ -36,7 +36,6 @@ def run(arguments: list[str]) -> int:
     original, runtime = given_model(options.model), choose_runtime(options.device, options.precision)
     require_vacant(options.out)
     config = original.config
-    data: LabelledPatches | Collection
     first, *others = options.data
     if not (others or options.no_labels) and has_labels(first) and holds_patches(first):
         data = read_labelled(first, original.classes).fitted_to(config)
@@ -45,12 +44,12 @@ def run(arguments: list[str]) -> int:
     with progress_bar() as progress:
         if (task := options.task or ("none" if config.secondary_task else "simclr")) != "none":
             original = with_head(original, task, data.patches, options.steps, runtime, progress)
-        profile, density = build_profile(original.network, data, runtime, progress, options.layers), original.density
+        profile, pixelcnn = build_profile(original.network, data, runtime, progress, options.layers), original.pixelcnn
         if options.pixelcnn_steps:
-            density = fit_density(data.patches, config.spacing_um_px, options.pixelcnn_steps, runtime, 0, progress)
-        elif density:
-            density = referred_to(data.patches, density, runtime, progress)
-    classes = "predicted" if isinstance(data, Collection) else "labelled"
-    save_profiled(replace(original, profile=profile, density=density), classes, options.out)
-    print(f"Profiled {len(profile.kinds):,} patches, with {classes} classes. Saved {options.out}")
+            pixelcnn = fit_pixelcnn(data.patches, config.spacing_um_px, options.pixelcnn_steps, runtime, 0, progress)
+        elif pixelcnn:
+            pixelcnn = referred_to(data.patches, pixelcnn, runtime, progress)
+    classes = "labelled" if data.has_labels else "predicted"
+    save_profiled(replace(original, profile=profile, pixelcnn=pixelcnn), classes, options.out)
+    print(f"Profiled {len(profile.strata):,} patches, with {classes} classes. Saved {options.out}")
     return 0

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from rich import progress as rich_progress
 from rich.console import Console
 
-from napari_ttt.progress import Progress, Step
+from napari_ttt.progress import Progress, ProgressUpdate
 
 
 @contextmanager
@@ -16,7 +16,7 @@ def progress_bar() -> Iterator[Progress]:
     with rich_progress.Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Starting", total=None, loss="")
 
-        def show(step: Step) -> None:
+        def show(step: ProgressUpdate) -> None:
             loss = "" if step.loss is None else f"loss {step.loss:.3f}"
             if bar.tasks[0].description != step.stage:
                 bar.reset(task, description=step.stage, loss=loss)

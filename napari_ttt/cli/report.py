@@ -4,18 +4,18 @@ from pathlib import Path
 
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.analysis.slide_results import Adaptation, RegionResults, SlideResults
 from napari_ttt.cli.options import add_settings
 from napari_ttt.cli.slide_runs import SlideRuns, already_done, method_settings, slide_parser
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import replacing
 from napari_ttt.progress import Progress
-from napari_ttt.results.report import REPORT_FILE, write_report
-from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
-from napari_ttt.results.tables import write_record
-from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
+from napari_ttt.records import write_record
+from napari_ttt.reports.report import REPORT_FILE, write_report
+from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
-from napari_ttt.shift.survey import predict_and_survey
+from napari_ttt.shift.sampling import predict_and_survey
 from napari_ttt.slides.cohort import Listed, list_slides
 from napari_ttt.slides.region import Region
 
@@ -52,8 +52,8 @@ def run(arguments: list[str]) -> int:
         found.adaptations.append(Adaptation(after, adapted.report, job.region, again))
         if model.profile:
             found.shift = compare(seen, profile_reference(model), model)
-        if model.density:
-            found.likelihood = likelihood_of(as_seen_by(model, patches), model.density, runtime, job.progress)
+        if model.pixelcnn:
+            found.likelihood = likelihood_of(recoloured_for(model, patches), model.pixelcnn, runtime, job.progress)
         swept = patches.subset(patches.sample_indices(_SWEPT_PATCHES, seed=0))
         found.sweeps, found.sweep_truth = (
             ContextSweep.empty(swept, model).run(runtime, job.progress).beside(),

@@ -10,26 +10,18 @@ from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run
 from napari_ttt.cli.options import given_opening
 from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.slide_runs import SlideRun
-from napari_ttt.inference.collection import collect
-from napari_ttt.models.pixelcnn import Density
-from napari_ttt.results.shift import (
-    RANKED_NUMBERS,
-    RANKING_FILES,
-    SHIFT_FILES,
-    SHIFT_MAP_FILES,
-    ShiftMap,
-    slide_name,
-    write_ranking,
-    write_shift,
-    write_shift_map,
-)
-from napari_ttt.results.tables import Record
+from napari_ttt.cohort.ranking import RANKED_NUMBERS, RANKING_FILES, slide_name, write_ranking
+from napari_ttt.data.collection import collect
+from napari_ttt.models.pixelcnn import PixelCNN
+from napari_ttt.models.reference import Reference
+from napari_ttt.records import Record
 from napari_ttt.shift.crops import CropScorer
-from napari_ttt.shift.likelihood import as_seen_by, likelihood_of, referred_to
+from napari_ttt.shift.files import SHIFT_FILES, SHIFT_MAP_FILES, ShiftMap, write_shift, write_shift_map
+from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
 from napari_ttt.shift.maps import map_shift
 from napari_ttt.shift.measure import measure_patches
-from napari_ttt.shift.reference import Reference, profile_reference, tissue_reference
-from napari_ttt.shift.survey import sample_of
+from napari_ttt.shift.reference import profile_reference, tissue_reference
+from napari_ttt.shift.sampling import sample_of
 
 
 def run(arguments: list[str]) -> int:
@@ -69,28 +61,36 @@ class Measuring(CohortCommand):
         self._source  # noqa: B018
 
     @cached_property
-    def _source(self) -> tuple[Reference, Density | None]:
+    def _source(self) -> tuple[Reference, PixelCNN | None]:
         model, runtime, layer = self.model, self.runtime, self.options.layer
         with progress_bar() as progress:
             if self.options.reference:
-                reference = tissue_reference(self._tissue, model, runtime, progress, [layer] if layer else [])
+                reference = tissue_reference(
+                    self._tissue, model, runtime, progress, [layer] if layer else [], with_likelihoods=True
+                )
             else:
                 reference = profile_reference(model)
-            return reference, model.density and referred_to(reference.patches, model.density, runtime, progress)
+            return reference, model.pixelcnn and (
+                model.pixelcnn
+                if reference.log_likelihoods is None
+                else replace(model.pixelcnn, source=reference.log_likelihoods)
+            )
 
     @property
     def results(self) -> Sequence[Sequence[str]]:
         return [SHIFT_FILES, SHIFT_MAP_FILES] if self.options.map else [SHIFT_FILES]
 
     def work(self, job: SlideRun) -> str:
-        patches, (reference, density), model, runtime = job.select(), self._source, self.model, self.runtime
+        patches, (reference, pixelcnn), model, runtime = job.select(), self._source, self.model, self.runtime
         shift = measure_patches(patches, model, runtime, reference, self.options.layer, job.progress)
-        likelihood = likelihood_of(as_seen_by(model, patches), density, runtime, job.progress) if density else None
+        likelihood = (
+            likelihood_of(recoloured_for(model, patches), pixelcnn, runtime, job.progress) if pixelcnn else None
+        )
         if self.options.map:
             columns = {"shift": map_shift(job.slide, model, job.region, reference=reference, **job.keywords).values}
-            if density:
-                columns["log_likelihood"] = CropScorer(density.network, runtime).score(
-                    as_seen_by(model, patches), job.progress
+            if pixelcnn:
+                columns["log_likelihood"] = CropScorer(pixelcnn.network, runtime).score(
+                    recoloured_for(model, patches), job.progress
                 )
             write_shift_map(job.folder, ShiftMap(patches, columns, reference.name, reference.digest), job.record)
         is_partial = len(shift.features) < len(sample_of(patches))

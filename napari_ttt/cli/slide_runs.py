@@ -15,19 +15,19 @@ import numpy as np
 
 from napari_ttt.adaptation.api import configure
 from napari_ttt.adaptation.methods import METHODS
+from napari_ttt.analysis.writers import describe_run
 from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
 from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
+from napari_ttt.cohort.reruns import require_same_slide
+from napari_ttt.data.slide_patches import SlidePatches, select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import claimed, clear_dead_drafts, explaining_unusable_paths, require_writable
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.runtime import Runtime, choose_runtime
-from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
-from napari_ttt.results.reruns import require_same_slide
-from napari_ttt.results.tables import Record, read_json
-from napari_ttt.results.writers import describe_run
+from napari_ttt.records import Record, read_json
 from napari_ttt.slides.cohort import Listed
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide

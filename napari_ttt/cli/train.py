@@ -15,12 +15,14 @@ from napari_ttt.cli.progress_bar import progress_bar
 from napari_ttt.cli.recipe import public_command
 from napari_ttt.cli.training_data import add_data_options, read_data
 from napari_ttt.cli.unfinished import training_into, unfinished
+from napari_ttt.data.labelled import Dataset, slide_key
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.files import plain_name, require_vacant
-from napari_ttt.inference.labelled import LabelledPatches, slide_key
 from napari_ttt.inference.runtime import Runtime, choose_runtime
-from napari_ttt.results.tables import Record
-from napari_ttt.results.training import (
+from napari_ttt.records import Record
+from napari_ttt.training.card import write_card
+from napari_ttt.training.digest import data_digest
+from napari_ttt.training.files import (
     CURVES_FILE,
     begin_study,
     read_trained,
@@ -29,14 +31,12 @@ from napari_ttt.results.training import (
     write_domains,
     write_sweep,
 )
-from napari_ttt.training.card import write_card
-from napari_ttt.training.digest import data_digest
 from napari_ttt.training.run import checked_split, train
 from napari_ttt.training.settings import PRESETS, SEGMENTING, TrainingSettings
 
 _RECORDS = {"train": TrainingSettings}
 _HELD_OUT = "the held-out domain"
-Tests = Mapping[str, LabelledPatches]
+Tests = Mapping[str, Dataset]
 
 
 def run(arguments: list[str]) -> int:
@@ -86,7 +86,7 @@ class _Runs:
     command: str
     credit: str | None
 
-    def train(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> None:
+    def train(self, out: Path, settings: TrainingSettings, data: Dataset, tests: Tests) -> None:
         with unfinished(out, CURVES_FILE) as work, progress_bar() as progress:
             trained = train(
                 out.resolve().name,
@@ -104,7 +104,7 @@ class _Runs:
             figures = f"balanced accuracy {result.balanced_accuracy:.1%} on {result.patches:,} patches"
             print(f"{result.name}: {figures}, mean F1 {result.mean_f1:.3f}")
 
-    def record_of(self, out: Path, settings: TrainingSettings, data: LabelledPatches, tests: Tests) -> Record:
+    def record_of(self, out: Path, settings: TrainingSettings, data: Dataset, tests: Tests) -> Record:
         """Trains it, unless an earlier start of the study did."""
         if read_trained(out, settings, digest := data_digest(data, tests)) is None:
             self.train(out, settings, data, tests)
@@ -116,9 +116,7 @@ def _settings(values: Record) -> TrainingSettings:
         return TrainingSettings(**values)
 
 
-def _sweep(
-    options: Namespace, settings: TrainingSettings, runs: _Runs, data: LabelledPatches, tests: Tests
-) -> list[list[str]]:
+def _sweep(options: Namespace, settings: TrainingSettings, runs: _Runs, data: Dataset, tests: Tests) -> list[list[str]]:
     if settings.task == "none":
         raise Error("A sweep weighs a self-supervised task: give a --task.")
     checked_split(data, settings.model_copy(update={"keep": "best"}))  # the table is of best validation losses
@@ -130,7 +128,7 @@ def _sweep(
 
 
 def _leave_one_domain_out(
-    options: Namespace, settings: TrainingSettings, runs: _Runs, data: LabelledPatches, tests: Tests
+    options: Namespace, settings: TrainingSettings, runs: _Runs, data: Dataset, tests: Tests
 ) -> list[list[str]]:
     """The held-out domain is in no batch, no validation and no profile."""
     if len(domains := np.unique(data.domains).tolist()) < 2:
@@ -160,7 +158,7 @@ def _leave_one_domain_out(
     return write_domains(options.out, scores)
 
 
-def _public_name(domain: str, number: int, data: LabelledPatches) -> str:
+def _public_name(domain: str, number: int, data: Dataset) -> str:
     """To leave one slide out, users give each slide's name as its domain."""
     if not np.all(data.slides[data.domains == domain] == slide_key(domain)):
         return domain

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from napari_ttt.cli.annotated import add_annotation_options, annotations_file, parse_class_map, print_account
+from napari_ttt.cli.annotated import add_annotation_options, parse_class_map
 from napari_ttt.cli.masked_data import add_mask_options, given_masked
 from napari_ttt.cli.options import add_opening_options, given_opening
+from napari_ttt.data.annotated import Cut, cut_annotated, mask_annotated
+from napari_ttt.data.annotation_files import annotations_file, log_account
+from napari_ttt.data.labelled import Dataset, is_patch_list, read_labelled
+from napari_ttt.data.listing import class_folders
+from napari_ttt.data.patches import FilePatches
+from napari_ttt.data.recoloured import Recoloured
 from napari_ttt.errors import Error
-from napari_ttt.inference.labelled import LabelledPatches, is_patch_list, read_labelled
-from napari_ttt.inference.listing import class_folders
-from napari_ttt.inference.patches import FilePatches
-from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.cohort import list_slides
 from napari_ttt.slides.masks import pair_with_masks
-from napari_ttt.training.annotated import Cut, cut_annotated, mask_annotated
 from napari_ttt.training.cyclegan import colours_of
 from napari_ttt.training.settings import TrainingSettings
 
@@ -38,9 +39,7 @@ def add_data_options(parser: ArgumentParser) -> None:
     add("--test-slides", nargs="+", metavar="SLIDE", help="slides to keep out of training, and score")
 
 
-def read_data(
-    options: Namespace, settings: TrainingSettings
-) -> tuple[TrainingSettings, LabelledPatches, dict[str, LabelledPatches]]:
+def read_data(options: Namespace, settings: TrainingSettings) -> tuple[TrainingSettings, Dataset, dict[str, Dataset]]:
     """The settings at the scale of the patches as resized, what may be trained or validated on, and the test sets."""
     data, tests = _read_slides(options, settings) if options.annotations else _read_patches(options, settings), {}
     if len(data) == 0:
@@ -68,7 +67,7 @@ def read_data(
     return settings, data, tests
 
 
-def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPatches) -> LabelledPatches:
+def _read_test(options: Namespace, settings: TrainingSettings, data: Dataset) -> Dataset:
     if settings.segment:
         middle, pairs = settings.centre or data.side_px // 2, pair_with_masks([options.test], None)
         trained_on = options.data if options.annotations else pair_with_masks(options.data, options.masks)
@@ -88,7 +87,7 @@ def _read_test(options: Namespace, settings: TrainingSettings, data: LabelledPat
     return test
 
 
-def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
+def _read_patches(options: Namespace, settings: TrainingSettings) -> Dataset:
     if settings.segment:
         return given_masked(pair_with_masks(options.data, options.masks), options, _cut(settings), options.stride)
     if options.masks or options.classes:
@@ -104,7 +103,7 @@ def _read_patches(options: Namespace, settings: TrainingSettings) -> LabelledPat
     return data
 
 
-def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatches:
+def _read_slides(options: Namespace, settings: TrainingSettings) -> Dataset:
     if settings.patch_px is None or "resize" in options:
         raise Error("Patches are cut from slides at a size: give --patch-px, such as 224, and no --resize.")
     found = list_slides(sorted({path.resolve() for path in options.data}), options.scene)
@@ -120,7 +119,7 @@ def _read_slides(options: Namespace, settings: TrainingSettings) -> LabelledPatc
     mapping = parse_class_map(options.class_map)
     data = cutter(drawn, _cut(settings), mapping, options.stride)
     for _, annotations in drawn:
-        print_account(annotations, data.classes, mapping, "Not trained on")
+        log_account(annotations, data.classes, mapping, "Not trained on")
     return data
 
 

@@ -12,16 +12,16 @@ from torch import Tensor
 
 from napari_ttt.context.border import Borders
 from napari_ttt.context.stability import Stability, stability_of
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.reading import map_chunks, missing_note
+from napari_ttt.data.slide_patches import SlidePatches, select_patches
+from napari_ttt.data.workers import parallel_map
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.engine import Engine, engine_for
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import map_chunks, missing_note
 from napari_ttt.inference.runtime import Runtime, choose_runtime, reading_device
-from napari_ttt.inference.slide_patches import SlidePatches, select_patches
-from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.model import Model
-from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
@@ -138,7 +138,7 @@ class ContextSweep:
                 held = []
                 for indices, pixels in map_chunks(lambda pixels: pixels, self.patches, block, device):
                     held.append((indices, pixels))
-                    progress(Step("Removing context", done, self.is_done.size))
+                    progress(ProgressUpdate("Removing context", done, self.is_done.size))
                 missing = np.setdiff1d(np.concatenate(block), np.concatenate([[], *(each for each, _ in held)]))
                 self.probabilities[:, missing], self.is_missing[missing] = np.nan, True
                 for size in _coarse_to_fine(len(self.context_px)):
@@ -151,7 +151,7 @@ class ContextSweep:
         for (size, indices, _), result in parallel_map(classify, jobs()):
             self.probabilities[size, indices], self.is_done[size, indices] = result, True
             done += len(indices)
-            progress(Step("Removing context", done, self.is_done.size))
+            progress(ProgressUpdate("Removing context", done, self.is_done.size))
         return self
 
     def _classify(self, engine: Engine, pixels: Tensor, context_px: int, labels: np.ndarray | None) -> np.ndarray:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.random import Generator
 
-from napari_ttt.inference.labelled import LabelledPatches
+from napari_ttt.data.labelled import Dataset
 
 MIXES = ("balanced", "one-class", "minority")
 MINORITY_SHARE = 0.05
@@ -30,7 +30,7 @@ class AssembledSlide:
     regions: list[AssembledRegion]
 
 
-def assemble(data: LabelledPatches, sizes: Sequence[int], repeats: int, seed: int) -> list[AssembledSlide]:
+def assemble(data: Dataset, sizes: Sequence[int], repeats: int, seed: int) -> list[AssembledSlide]:
     """Every mix, kind of slide and size that the data allow. A slide takes its patches from one real slide."""
     slides: list[AssembledSlide] = []
     for repeat in range(repeats):

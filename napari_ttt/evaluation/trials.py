@@ -9,12 +9,12 @@ import torch
 
 from napari_ttt.adaptation.api import apply_method
 from napari_ttt.adaptation.method import Method, Target
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.patches import LoadedPatches
+from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error
 from napari_ttt.evaluation.assembly import AssembledRegion, AssembledSlide
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.labelled import LabelledPatches
-from napari_ttt.inference.patches import LoadedPatches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import silent
@@ -52,7 +52,7 @@ class Bench:
         self,
         name: str,
         model: Model,
-        data: LabelledPatches,
+        data: Dataset,
         slides: Sequence[AssembledSlide],
         shift: str,
         runtime: Runtime,

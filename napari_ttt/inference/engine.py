@@ -10,20 +10,20 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.data.patches import Layout, Patches
+from napari_ttt.data.reading import backing_off, map_chunks
+from napari_ttt.data.workers import pause_for_urgent_work
 from napari_ttt.errors import Error
 from napari_ttt.inference.folding import fold_batch_norms
 from napari_ttt.inference.kernels import fuse, has_kernels, has_lost_bf16_kernels
 from napari_ttt.inference.outputs import Outputs, in_order
-from napari_ttt.inference.patches import Layout, Patches
-from napari_ttt.inference.reading import backing_off, map_chunks
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.inference.taps import collecting, tapped
-from napari_ttt.inference.workers import give_way
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import blank_levels, is_nearly_blank
+from napari_ttt.models.reference import blank_levels, is_nearly_blank
 from napari_ttt.models.segmenter import Segmenter
-from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.tasks.entropy import stepped_for
 
 _NEAR_TIE = {"bf16": 0.2, "fp16": 0.06}
@@ -167,7 +167,7 @@ class Engine:
         outputs = []
         for batch in pixels.split(self.batch_size):
             if self._is_on_cpu:  # on a GPU this worker has the turn
-                give_way()
+                pause_for_urgent_work()
             outputs.append(network(batch))
         return torch.cat(outputs)
 
@@ -193,7 +193,7 @@ class Engine:
         for indices, outputs in self.stream(patches, layers):
             parts.append((indices, outputs))
             done += len(indices)
-            progress(Step("Classifying", done, len(patches)))
+            progress(ProgressUpdate("Classifying", done, len(patches)))
         return in_order(parts)
 
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from napari_ttt.inference.reading import require_intact
-from napari_ttt.models.profile import kinds_of
+from napari_ttt.data.reading import require_intact
+from napari_ttt.models.reference import strata_of
 
 
 class Outputs(NamedTuple):
@@ -21,8 +21,8 @@ class Outputs(NamedTuple):
         return self.probabilities[:, None] if self.cells is None else self.cells
 
     @property
-    def kinds(self) -> np.ndarray:
-        return kinds_of(self.probabilities.argmax(1), self.blank_levels)
+    def strata(self) -> np.ndarray:
+        return strata_of(self.probabilities.argmax(1), self.blank_levels)
 
     def take(self, rows: np.ndarray) -> "Outputs":
         features = {layer: values[rows] for layer, values in self.features.items()}

@@ -7,12 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from napari_ttt.data.reading import missing_note
+from napari_ttt.data.slide_patches import SlidePatches, select_patches
 from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
-from napari_ttt.inference.map_engine import engine_for_map
-from napari_ttt.inference.reading import missing_note
+from napari_ttt.inference.int8_engine import engine_for_map
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.region import Region

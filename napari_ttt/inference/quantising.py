@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.data.workers import parallel_map
 from napari_ttt.inference.kernels import is_packable, main_path, residual_blocks
 from napari_ttt.inference.probing import trial_convolution, trial_values, works
-from napari_ttt.inference.workers import parallel_map
 from napari_ttt.models.network import Network
 
 _HEADROOM = 1.2

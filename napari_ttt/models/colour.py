@@ -50,6 +50,6 @@ def to_logarithms(colours: Tensor, mixture: Tensor) -> Tensor:
     return (mixture / 256 @ (colours + 1)).log_()
 
 
-def mean_densities(pixels: Tensor) -> np.ndarray:
+def mean_optical_densities(pixels: Tensor) -> np.ndarray:
     """(n, 3): each patch's mean optical density in each channel."""
     return torch.cat([-((batch + 1.0) / 256).log().mean((2, 3)) for batch in pixels.split(16)]).cpu().numpy()

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from napari_ttt.errors import Error
-from napari_ttt.progress import Progress, Step
+from napari_ttt.progress import Progress, ProgressUpdate
 from napari_ttt.zoo import HUB_PREFIX
 
 _WEBSITE = "https://huggingface.co"
@@ -39,7 +39,7 @@ def download(repository: str, files: list[str], progress: Progress) -> Path:
 
         def display(self, *arguments: Any, **options: Any) -> None:
             if self.unit == "B" and self.total:
-                progress(Step("Downloading the model", int(self.n), int(self.total)))
+                progress(ProgressUpdate("Downloading the model", int(self.n), int(self.total)))
 
     name, _, revision = repository.partition("@")
     with explaining_failed_download(repository):

@@ -8,8 +8,8 @@ from typing import Any
 from napari_ttt.errors import Error
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.network import Network
-from napari_ttt.models.pixelcnn import Density
-from napari_ttt.models.profile import Profile
+from napari_ttt.models.pixelcnn import PixelCNN
+from napari_ttt.models.reference import Reference
 
 
 @dataclass(frozen=True)
@@ -34,9 +34,9 @@ class Model:
     name: str
     config: ModelConfig = field(repr=False)
     network: Network = field(repr=False)
-    profile: Profile | None = field(default=None, repr=False)
+    profile: Reference | None = field(default=None, repr=False)
     report: Report | None = None
-    density: Density | None = field(default=None, repr=False)
+    pixelcnn: PixelCNN | None = field(default=None, repr=False)
     notes: tuple[str, ...] = field(default=(), repr=False)  # on what was chosen while loading it; never saved
 
     @property
@@ -54,11 +54,11 @@ class Model:
     @cached_property
     def profile_fingerprint(self) -> str:
         """Of the profile and the PixelCNN, which change no map of the model as it is."""
-        arrays = [self.profile.colours, self.profile.kinds, self.profile.densities] if self.profile else []
-        arrays += [self.density.source] if self.density else []
+        arrays = [self.profile.colours, self.profile.strata, self.profile.optical_densities] if self.profile else []
+        arrays += [self.pixelcnn.source] if self.pixelcnn else []
         return hashlib.sha256(b"".join(each.tobytes() for each in arrays)).hexdigest()
 
-    def require_profile(self, purpose: str) -> Profile:
+    def require_profile(self, purpose: str) -> Reference:
         if self.profile is None:
             raise Error(
                 f"{purpose} needs a profile of the training data and {self.name} has none: "
@@ -66,7 +66,7 @@ class Model:
             )
         return self.profile
 
-    def require_density(self) -> Density:
-        if self.density is None:
+    def require_pixelcnn(self) -> PixelCNN:
+        if self.pixelcnn is None:
             raise Error(f"{self.name} has no PixelCNN: add one with napari-ttt profile --pixelcnn-steps 4000.")
-        return self.density
+        return self.pixelcnn

@@ -29,7 +29,7 @@ class _CausalConvolution(nn.Conv2d):
         return padded[:, :, : images.shape[2]]
 
 
-class PixelCNN(nn.Module):
+class PixelCNNNetwork(nn.Module):
     """Each pixel is a mixture of discretised logistics, in which green follows red and blue follows both."""
 
     def __init__(self) -> None:
@@ -91,8 +91,8 @@ class Crops:
 
 
 @dataclass(frozen=True, eq=False)
-class Density(Crops):
+class PixelCNN(Crops):
     """A trained PixelCNN, with its scale and what it makes of its own source."""
 
-    network: PixelCNN = field(repr=False)
+    network: PixelCNNNetwork = field(repr=False)
     source: np.ndarray = field(repr=False)  # the log-likelihoods of a sample of source crops, in nats a sub-pixel

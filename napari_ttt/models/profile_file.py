@@ -9,29 +9,32 @@ import safetensors.numpy
 
 from napari_ttt.errors import Error
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import BLANK_LEVELS, Profile
+from napari_ttt.models.reference import BLANK_LEVELS, Reference
 
 
-def write_profile(path: Path, profile: Profile, network: Network) -> None:
+def write_profile(path: Path, profile: Reference, network: Network) -> None:
     arrays = {name: np.ascontiguousarray(values) for name, values in profile.to_arrays().items()}
     path.write_bytes(safetensors.numpy.save(arrays, {"checksum": _checksum(arrays), "owner": _owner(network)}))
 
 
-def read_profile(path: Path, network: Network) -> Profile:
+def read_profile(path: Path, network: Network) -> Reference:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             arrays, seals = {name: file.get_tensor(name) for name in file.keys()}, file.metadata() or {}  # noqa: SIM118
-        profile = Profile.from_arrays(arrays)
+        profile = Reference.from_arrays(arrays)
     except (safetensors.SafetensorError, KeyError, TypeError) as error:
         raise _damaged(path) from error
     if seals.get("checksum") != _checksum(arrays):
         raise _damaged(path)
-    kinds = network.class_count * BLANK_LEVELS
-    shapes = {name: (kinds, norm.num_features) for name, norm in network.batch_norms().items()}
-    fits = shapes == {name: means.shape for name, means in profile.means.items()} and len(profile.densities) == kinds
+    strata = network.class_count * BLANK_LEVELS
+    shapes = {name: (strata, norm.num_features) for name, norm in network.batch_norms().items()}
+    fits = (
+        shapes == {name: means.shape for name, means in profile.means.items()}
+        and len(profile.optical_densities) == strata
+    )
     if not (fits and profile.features.keys() >= set(network.layers) and seals.get("owner") == _owner(network)):
         raise Error(f"{path} is not this model's profile: restore its own, or delete it and run napari-ttt profile.")
-    lengths = {len(values) for values in (profile.kinds, profile.slides, *profile.features.values())}
+    lengths = {len(values) for values in (profile.strata, profile.slides, *profile.features.values())}
     if len(lengths) > 1 or not all(np.isfinite(values).all() for values in arrays.values()):
         raise _damaged(path)
     return profile

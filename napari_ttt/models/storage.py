@@ -39,11 +39,11 @@ def read_model(name: str, folder: Path, settings: dict[str, Any], module: nn.Mod
         network = _untrained(name, config, module, _output_count(config, weights))
     load_strictly(network, weights, f"{folder / WEIGHTS_FILE} does not fit its {CONFIG_FILE}")
     profile = read_profile(folder / _PROFILE, network) if (folder / _PROFILE).exists() else None
-    density = load_pixelcnn(folder) if (folder / PIXELCNN_FILE).exists() else None
-    return Model(name, config, network.eval().requires_grad_(False), profile, density=density)
+    pixelcnn = load_pixelcnn(folder) if (folder / PIXELCNN_FILE).exists() else None
+    return Model(name, config, network.eval().requires_grad_(False), profile, pixelcnn=pixelcnn)
 
 
-def save_model(model: Model, folder: Path, card: str, add_files: Callable[[Path], None] | None = None) -> None:
+def write_model_folder(model: Model, folder: Path, card: str, add_files: Callable[[Path], None] | None = None) -> None:
     weights = {name: _compact(tensor.cpu().contiguous()) for name, tensor in model.network.state_dict().items()}
     with new_folder(folder) as draft:
         (draft / CONFIG_FILE).write_text(model.config.model_dump_json(indent=2) + "\n", encoding="utf-8")
@@ -51,8 +51,8 @@ def save_model(model: Model, folder: Path, card: str, add_files: Callable[[Path]
         (draft / "README.md").write_text(card, encoding="utf-8")
         if model.profile:
             write_profile(draft / _PROFILE, model.profile, model.network)
-        if model.density:
-            write_pixelcnn(draft, model.density)
+        if model.pixelcnn:
+            write_pixelcnn(draft, model.pixelcnn)
         if add_files:
             add_files(draft)
 

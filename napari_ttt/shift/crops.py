@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import backing_off, map_chunks, require_intact
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.reading import backing_off, map_chunks, require_intact
 from napari_ttt.inference.runtime import Runtime, reading_device
-from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
-from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.models.pixelcnn import CROP_PX, PixelCNNNetwork
+from napari_ttt.progress import Progress, ProgressUpdate, silent
 
 _CPU_BATCH_CROPS = 8
 _GPU_BATCH_CROPS = 1024
@@ -20,7 +20,7 @@ _GPU_BATCH_CROPS = 1024
 class CropScorer:
     """A PixelCNN on one device. It always runs in fp32, since rounding would show as a shift of its own."""
 
-    def __init__(self, network: PixelCNN, runtime: Runtime) -> None:
+    def __init__(self, network: PixelCNNNetwork, runtime: Runtime) -> None:
         with runtime.exclusive:
             self._network = copy.deepcopy(network).to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self._runtime = runtime
@@ -50,6 +50,10 @@ class CropScorer:
         for indices, part in self.stream(patches):
             values[indices] = part
             done += len(indices)
-            progress(Step("Scoring likelihood", done, len(patches)))
+            progress(ProgressUpdate("Scoring likelihood", done, len(patches)))
         require_intact(done)
         return values
+
+    def score_intact(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
+        values = self.score(patches, progress)
+        return values[~np.isnan(values)]

@@ -4,20 +4,20 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from napari_ttt.data.collection import TissueSource, collect
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.recoloured import Recoloured
+from napari_ttt.data.slide_patches import PatchShape, SlidePatches, select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_place
-from napari_ttt.inference.collection import TissueSource, collect
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.recoloured import Recoloured
 from napari_ttt.inference.runtime import Runtime, choose_runtime
-from napari_ttt.inference.slide_patches import PatchShape, SlidePatches, select_patches
 from napari_ttt.models.model import Model
-from napari_ttt.models.pixelcnn import Density
+from napari_ttt.models.pixelcnn import PixelCNN
 from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.crops import CropScorer
 from napari_ttt.shift.dsm import wasserstein_per_filter
 from napari_ttt.shift.maps import PatchValues
-from napari_ttt.shift.survey import MAX_PATCHES, sample_of
+from napari_ttt.shift.sampling import MAX_PATCHES, sample_of
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
@@ -38,7 +38,7 @@ class Likelihood:
 @explaining_out_of_memory()
 def measure_likelihood(
     slide: Slide,
-    model: Model | Density,
+    model: Model | PixelCNN,
     region: Region | None = None,
     *,
     reference: TissueSource | None = None,
@@ -48,16 +48,18 @@ def measure_likelihood(
     progress: Progress = silent,
 ) -> Likelihood:
     """`model` is a classifier that has a PixelCNN, or a PixelCNN alone."""
-    density, shape, patches = _prepare(slide, model, region, stride, tissue_only)
+    pixelcnn, shape, patches = _prepare(slide, model, region, stride, tissue_only)
     known = None if reference is None else collect(reference, shape, stride, tissue_only).sample(MAX_PATCHES).patches
     runtime = choose_runtime(device)
-    return likelihood_of(as_seen_by(model, patches), referred_to(known, density, runtime, progress), runtime, progress)
+    return likelihood_of(
+        recoloured_for(model, patches), referred_to(known, pixelcnn, runtime, progress), runtime, progress
+    )
 
 
 @explaining_out_of_memory()
 def map_likelihood(
     slide: Slide,
-    model: Model | Density,
+    model: Model | PixelCNN,
     region: Region | None = None,
     *,
     stride: int | None = None,
@@ -66,34 +68,36 @@ def map_likelihood(
     progress: Progress = silent,
 ) -> PatchValues:
     """The log-likelihood of the middle 32 px of each patch, in nats a sub-pixel."""
-    density, _, patches = _prepare(slide, model, region, stride, tissue_only)
+    pixelcnn, _, patches = _prepare(slide, model, region, stride, tissue_only)
     return PatchValues(
-        patches, CropScorer(density.network, choose_runtime(device)).score(as_seen_by(model, patches), progress)
+        patches, CropScorer(pixelcnn.network, choose_runtime(device)).score(recoloured_for(model, patches), progress)
     )
 
 
-def as_seen_by(model: Model | Density, patches: Patches) -> Patches:
+def recoloured_for(model: Model | PixelCNN, patches: Patches) -> Patches:
     """After any colour method or translator that the model was adapted with."""
     return Recoloured.by(model.network.colour if isinstance(model, Model) else None, patches)
 
 
-def likelihood_of(patches: Patches, density: Density, runtime: Runtime, progress: Progress = silent) -> Likelihood:
-    values = CropScorer(density.network, runtime).score(sample_of(patches), progress)
-    return Likelihood(values[~np.isnan(values)], density.source)
+def likelihood_of(patches: Patches, pixelcnn: PixelCNN, runtime: Runtime, progress: Progress = silent) -> Likelihood:
+    values = CropScorer(pixelcnn.network, runtime).score(sample_of(patches), progress)
+    return Likelihood(values[~np.isnan(values)], pixelcnn.source)
 
 
-def referred_to(reference: Patches | None, density: Density, runtime: Runtime, progress: Progress = silent) -> Density:
+def referred_to(
+    reference: Patches | None, pixelcnn: PixelCNN, runtime: Runtime, progress: Progress = silent
+) -> PixelCNN:
     """The same PixelCNN, with other tissue in the place of its source."""
     if reference is None:
-        return density
-    return replace(density, source=likelihood_of(reference, density, runtime, progress).values)
+        return pixelcnn
+    return replace(pixelcnn, source=likelihood_of(reference, pixelcnn, runtime, progress).values)
 
 
 def _prepare(
-    slide: Slide, model: Model | Density, region: Region | None, stride: int | None, tissue_only: bool
-) -> tuple[Density, PatchShape, SlidePatches]:
+    slide: Slide, model: Model | PixelCNN, region: Region | None, stride: int | None, tissue_only: bool
+) -> tuple[PixelCNN, PatchShape, SlidePatches]:
     check_place(slide, region)
-    if not isinstance(model, Model | Density):
+    if not isinstance(model, Model | PixelCNN):
         raise Error(f"The model cannot be a {type(model).__name__}: pass load_model(name) or load_pixelcnn(folder).")
-    density, shape = (model.require_density(), model.config) if isinstance(model, Model) else (model, model)
-    return density, shape, select_patches(slide, shape, region, stride, tissue_only)
+    pixelcnn, shape = (model.require_pixelcnn(), model.config) if isinstance(model, Model) else (model, model)
+    return pixelcnn, shape, select_patches(slide, shape, region, stride, tissue_only)

@@ -5,20 +5,22 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 
+from napari_ttt.data.collection import TissueSource
+from napari_ttt.data.slide_patches import SlidePatches, select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
-from napari_ttt.inference.collection import TissueSource
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.inference.slide_patches import SlidePatches, select_patches
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
-from napari_ttt.progress import Progress, Step, silent
-from napari_ttt.shift.reference import MIN_MAP_PATCHES, Reference, resolve_reference
-from napari_ttt.shift.verdict import spread_of, telling_layers
+from napari_ttt.models.reference import Reference
+from napari_ttt.progress import Progress, ProgressUpdate, silent
+from napari_ttt.shift.reference import resolve_reference
+from napari_ttt.shift.verdict import spread_of, stain_sensitive_layers
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
 
+MIN_MAP_PATCHES = 16
 _NEIGHBOURS = 3
 
 
@@ -33,7 +35,7 @@ class PatchValues:
 
 
 def require_enough(reference: Reference) -> None:
-    if not reference.can_map:
+    if reference.independent_count < MIN_MAP_PATCHES:
         raise Error(f"A shift map takes a reference of {MIN_MAP_PATCHES} whole patches: choose a larger one.")
 
 
@@ -42,7 +44,7 @@ class Novelty:
 
     def __init__(self, reference: Reference, network: Network) -> None:
         require_enough(reference)
-        self.layers = telling_layers(network)
+        self.layers = stain_sensitive_layers(network)
         features = {name: reference.features[name] for name in self.layers}
         self._units = {name: (values.mean(0), spread_of(values)) for name, values in features.items()}
         self._known = self._points(features)
@@ -52,7 +54,7 @@ class Novelty:
         is_same_slide = slides[:, None] == slides
         has_other_slides = (~is_same_slide).sum(1, keepdim=True) >= MIN_MAP_PATCHES
         among[is_same_slide & has_other_slides] = torch.inf
-        overlapping = len(reference.kinds) // reference.independent - 1
+        overlapping = len(reference.strata) // reference.independent_count - 1
         nearest = among.topk(overlapping + _NEIGHBOURS, largest=False).values[:, overlapping:].mean(1)
         self._limit = max(float(np.quantile(nearest[nearest.isfinite()], 0.95)), 1e-6)
 
@@ -87,5 +89,5 @@ def map_shift(
     for indices, outputs in engine_for(model.network, runtime).stream(patches, novelty.layers):
         values[indices] = novelty(outputs.features)
         done += len(indices)
-        progress(Step("Mapping the shift", done, len(patches)))
+        progress(ProgressUpdate("Mapping the shift", done, len(patches)))
     return PatchValues(patches, values)

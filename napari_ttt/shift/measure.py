@@ -6,25 +6,24 @@ from typing import Self
 
 import numpy as np
 
+from napari_ttt.data.collection import TissueSource
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_arguments
-from napari_ttt.inference.collection import TissueSource
-from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.runtime import Runtime, choose_runtime
-from napari_ttt.inference.slide_patches import select_patches
 from napari_ttt.models.model import Model
-from napari_ttt.models.profile import BLANK_LEVELS
+from napari_ttt.models.reference import FeatureSample, Reference
 from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.dsm import wasserstein_per_filter
-from napari_ttt.shift.reference import Reference, resolve_reference
-from napari_ttt.shift.survey import Seen, classify_and_survey, sample_of
+from napari_ttt.shift.reference import resolve_reference
+from napari_ttt.shift.sampling import classify_and_survey, sample_of
 from napari_ttt.shift.verdict import (
     MIN_PATCHES,
-    Sample,
     Verdict,
     adjusted_dsm,
-    stand_among_unshifted,
-    telling_layers,
+    compare_with_null,
+    stain_sensitive_layers,
     verdict_for,
 )
 from napari_ttt.slides.region import Region
@@ -43,9 +42,9 @@ class Shift:
     layer: str
     ratio: float | None  # the class-matched distance over the most that unshifted regions show
     adjusted_score: float | None  # the last stage's DSM, less what size and class mix explain
-    unshifted_ratios: np.ndarray = field(repr=False)
+    null_distribution: np.ndarray = field(repr=False)
     distances_by_layer: dict[str, np.ndarray] = field(repr=False)
-    seen: Seen = field(repr=False)
+    seen: FeatureSample = field(repr=False)
     reference: Reference = field(repr=False)
 
     def at(self, layer: str) -> Self:
@@ -136,20 +135,21 @@ def measure_patches(
     return shift.at(layer) if layer else shift
 
 
-def compare(seen: Seen, reference: Reference, model: Model) -> Shift:
+def compare(seen: FeatureSample, reference: Reference, model: Model) -> Shift:
     last = model.network.layers[-1]
     distances = {
         name: wasserstein_per_filter(reference.features[name], values) for name, values in seen.features.items()
     }
-    if min(seen.independent, reference.independent) < MIN_PATCHES:
+    if min(seen.independent_count, reference.independent_count) < MIN_PATCHES:
         return Shift(last, None, None, np.empty(0), distances, seen, reference)
     # Unshifted regions are drawn from the reference itself, and so lack its own sampling error. Fewer make up for it.
     # The last term, found by simulation, matters only for a reference of a few dozen patches.
-    own_error = 1 / reference.independent + 1 / len(reference.kinds) + 16 / reference.independent**2
-    count = max(1, round(1 / (1 / seen.independent + own_error)))
-    early = Sample({name: seen.features[name] for name in telling_layers(model.network)}, seen.kinds)
-    ratio, unshifted = stand_among_unshifted(reference, reference.slides, early, count)
-    adjusted = adjusted_dsm(reference, reference.slides, seen, count, last, ratio)
+    own_error = 1 / reference.independent_count + 1 / len(reference.strata) + 16 / reference.independent_count**2
+    count = max(1, round(1 / (1 / seen.independent_count + own_error)))
+    seen_as_fewer = replace(seen, independent_count=count)
+    early = seen_as_fewer.at_layers(stain_sensitive_layers(model.network))
+    ratio, unshifted = compare_with_null(reference, reference.slides, early)
+    adjusted = adjusted_dsm(reference, reference.slides, seen_as_fewer, last, ratio)
     # The margin is for one area of one class. Over several classes, such differences average out.
-    limit = reference.margin ** (np.bincount(early.kinds // BLANK_LEVELS).max() / len(seen.kinds))
+    limit = reference.margin ** (np.bincount(seen.labels).max() / len(seen.strata))
     return Shift(last, float(ratio / limit), adjusted, unshifted / limit, distances, seen, reference)

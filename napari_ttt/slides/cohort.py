@@ -13,7 +13,7 @@ from napari_ttt.names import name_key
 from napari_ttt.slides.folders import search_folder, why_unreadable
 from napari_ttt.slides.opening import count_scenes, first_file_of, open_slide
 from napari_ttt.slides.slide import printable, scene_ending
-from napari_ttt.text_tables import LIST_SUFFIXES, read_table
+from napari_ttt.tables import LIST_SUFFIXES, read_table
 
 MAX_SLIDES = 100_000
 _NAMES_SHOWN = 5

@@ -8,10 +8,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor
 
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import require_intact
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.reading import require_intact
+from napari_ttt.data.workers import parallel_map
 from napari_ttt.inference.runtime import reading_device
-from napari_ttt.inference.workers import parallel_map
 
 
 class StratifiedBatches:

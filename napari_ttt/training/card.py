@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from napari_ttt.inference.runtime import Runtime
+from napari_ttt.metrics import f1_scores
 from napari_ttt.models.model import Model
 from napari_ttt.slides.slide import printable
-from napari_ttt.training.overlap import f1_scores
 from napari_ttt.zoo import HUB_PREFIX
 
 

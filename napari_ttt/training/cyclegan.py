@@ -13,13 +13,13 @@ from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_ttt.data.patches import Patches
+from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.inference.patches import Patches
-from napari_ttt.inference.reading import load_pixels
 from napari_ttt.inference.runtime import Runtime
-from napari_ttt.models.profile import sample_colours
+from napari_ttt.models.reference import sample_colours
 from napari_ttt.models.translator import Generator, Translator
-from napari_ttt.progress import Progress, Step, silent
+from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.tasks.augment import flip, random_crops
 from napari_ttt.training.batches import StratifiedBatches
 from napari_ttt.training.checkpoint import Checkpoint, moments_of, restore_moments
@@ -142,7 +142,7 @@ def train_cyclegan(
             on_check(step + 1, translator())
             if checkpoint:
                 checkpoint.save({"weights": gan.state_dict(), "moments": moments_of(optimiser)}, {"step": step + 1})
-        progress(Step("Training the translator", step + 1, settings.steps, loss))
+        progress(ProgressUpdate("Training the translator", step + 1, settings.steps, loss))
     return translator()
 
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.patches import FilePatches, JoinedPatches, Patches
+from napari_ttt.data.recoloured import Recoloured
+from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.errors import Error
-from napari_ttt.inference.labelled import LabelledPatches
-from napari_ttt.inference.patches import FilePatches, JoinedPatches, Patches
-from napari_ttt.inference.recoloured import Recoloured
-from napari_ttt.inference.slide_patches import SlidePatches
 from napari_ttt.slides.readers.array import ArrayReader
 
 _CPU = torch.device("cpu")
@@ -29,7 +29,7 @@ class DataDigest(NamedTuple):
         return outline == self.outline and content in (None, self.content)
 
 
-def data_digest(data: LabelledPatches, tests: Mapping[str, LabelledPatches]) -> DataDigest:
+def data_digest(data: Dataset, tests: Mapping[str, Dataset]) -> DataDigest:
     outline = hashlib.sha256()
     sources: list[Patches] = []
     for each in (data, *tests.values()):

@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from napari_ttt.inference.fields import Fields
-from napari_ttt.inference.patches import Patches
+from napari_ttt.data.fields import Fields
+from napari_ttt.data.patches import Patches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
-from napari_ttt.progress import Progress, Step
+from napari_ttt.progress import Progress, ProgressUpdate
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.batches import StratifiedBatches
 from napari_ttt.training.schedule import set_rate
@@ -36,6 +36,6 @@ def with_head(model: Model, task: str, patches: Patches, steps: int, runtime: Ru
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
-        progress(Step("Fitting the head", step + 1, steps, loss.item()))
+        progress(ProgressUpdate("Fitting the head", step + 1, steps, loss.item()))
     config = model.config.model_copy(update={"secondary_task": task})
     return replace(model, config=config, network=network.cpu().eval().requires_grad_(False))

@@ -8,18 +8,18 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import update_bn
 
+from napari_ttt.data.fields import Fields
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.masked import UNLABELLED
+from napari_ttt.data.patches import Patches
 from napari_ttt.errors import Error
-from napari_ttt.inference.fields import Fields
-from napari_ttt.inference.labelled import LabelledPatches
-from napari_ttt.inference.patches import Patches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
-from napari_ttt.progress import Progress, Step
+from napari_ttt.progress import Progress, ProgressUpdate
 from napari_ttt.tasks.augment import AUGMENTATIONS
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.batches import StratifiedBatches, augment_alike
 from napari_ttt.training.checkpoint import Checkpoint, moments_of, restore_moments
-from napari_ttt.training.masked import UNLABELLED
 from napari_ttt.training.objective import Objective, primary_loss
 from napari_ttt.training.schedule import set_rate
 from napari_ttt.training.settings import TrainingSettings
@@ -46,8 +46,8 @@ class Trainer:
     def __init__(
         self,
         model: Model,
-        data: LabelledPatches,
-        validation: LabelledPatches | None,
+        data: Dataset,
+        validation: Dataset | None,
         settings: TrainingSettings,
         runtime: Runtime,
     ) -> None:
@@ -82,7 +82,11 @@ class Trainer:
                     break
                 set_rate(self._optimiser, settings.schedule, step - first, count)
                 losses.append(self._step(step, pixels, None if is_pretraining else self._data.labels[indices]))
-                progress(Step("Pretraining" if is_pretraining else "Training", step + 1 - first, count, losses[-1][0]))
+                progress(
+                    ProgressUpdate(
+                        "Pretraining" if is_pretraining else "Training", step + 1 - first, count, losses[-1][0]
+                    )
+                )
                 if (step + 1 - first) % settings.validate_every == 0 or step + 1 == first + count:
                     self._check(Check(step + 1, is_pretraining, *np.mean(losses, 0)[1:].tolist(), *self._validate()))
                     losses.clear()
@@ -91,7 +95,7 @@ class Trainer:
                     on_check(self.history)
         return self._finish(progress)
 
-    def _source(self, data: LabelledPatches, is_needed: bool) -> Patches:
+    def _source(self, data: Dataset, is_needed: bool) -> Patches:
         if data.masks is not None:
             return Fields((data.patches, data.masks))
         return Fields.around(data.patches) if self._settings.task == "rsp" and is_needed else data.patches
@@ -171,7 +175,7 @@ class Trainer:
 
         def batches() -> Iterator[Tensor]:
             for step, _, pixels in self._batches.read(self._data.patches, range(count), self._runtime.device):
-                progress(Step("Averaging", step + 1, count))
+                progress(ProgressUpdate("Averaging", step + 1, count))
                 yield augment(pixels.float(), random)
 
         with self._runtime.repeatable(), self._runtime.autocast():

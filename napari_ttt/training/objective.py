@@ -8,10 +8,10 @@ from numpy.random import Generator
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_ttt.data.masked import UNLABELLED
 from napari_ttt.models.model import Model
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.encoders import untrained_model
-from napari_ttt.training.masked import UNLABELLED
 from napari_ttt.training.miro import Miro, recording
 from napari_ttt.training.settings import TrainingSettings
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from napari_ttt.data.masked import class_shares
+from napari_ttt.data.patches import Layout, Patches
+from napari_ttt.data.reading import map_chunks, require_intact
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.patches import Layout, Patches
-from napari_ttt.inference.reading import map_chunks, require_intact
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.model import Model
-from napari_ttt.progress import Progress, Step, silent
-from napari_ttt.training.masked import class_shares
+from napari_ttt.progress import Progress, ProgressUpdate, silent
 
 _CELL_PX = 2
 
@@ -27,12 +27,6 @@ def confusions(
     ):
         truth = class_shares(masks.subset(indices), count, slice(start, start + layout.middle_px), layout.cells)
         found[indices] = truth.swapaxes(1, 2) @ np.eye(count)[outputs.by_cell.argmax(2)] / layout.cells**2
-        progress(Step("Scoring", done := done + len(indices), len(patches)))
+        progress(ProgressUpdate("Scoring", done := done + len(indices), len(patches)))
     require_intact(done)
     return found
-
-
-def f1_scores(confusion: np.ndarray) -> np.ndarray:
-    """Of each class, from (..., true, predicted). NaN where a class is neither there nor found."""
-    with np.errstate(invalid="ignore"):
-        return 2 * confusion.diagonal(0, -2, -1) / (confusion.sum(-1) + confusion.sum(-2))

@@ -7,23 +7,23 @@ from pathlib import Path
 
 import numpy as np
 
+from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.split import split_off_validation
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.engine import engine_for
-from napari_ttt.inference.labelled import LabelledPatches
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
-from napari_ttt.models.profile import MIN_KIND_PATCHES
+from napari_ttt.models.reference import MIN_STRATUM_PATCHES
 from napari_ttt.progress import Progress, silent
+from napari_ttt.shift.profiling import build_profile, require_enough_to_profile
 from napari_ttt.training.card import Score
 from napari_ttt.training.checkpoint import Checkpoint
-from napari_ttt.training.density import fit_density
 from napari_ttt.training.digest import DataDigest, data_digest
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Check, Trainer
 from napari_ttt.training.overlap import confusions
-from napari_ttt.training.profiling import build_profile, require_enough_to_profile
+from napari_ttt.training.pixelcnn import fit_pixelcnn
 from napari_ttt.training.settings import TrainingSettings
-from napari_ttt.training.split import split_off_validation
 
 VALIDATION = "validation"
 
@@ -41,12 +41,12 @@ class Trained:
 @explaining_out_of_memory()
 def train(
     name: str,
-    data: LabelledPatches,
+    data: Dataset,
     settings: TrainingSettings,
     runtime: Runtime,
     progress: Progress = silent,
     *,
-    tests: Mapping[str, LabelledPatches] | None = None,
+    tests: Mapping[str, Dataset] | None = None,
     checkpoints: Path | None = None,
     on_check: Callable[[list[Check]], None] = lambda _: None,
 ) -> Trained:
@@ -59,10 +59,10 @@ def train(
     kept = trainer.run(progress, checkpoint, on_check)
     if validation and (set(validation.slides) & set(data.slides)) - {""}:
         kept += " The validation patches come from slides that were trained on, so expect less on other slides."
-    density = None
+    pixelcnn = None
     if settings.pixelcnn_steps:
-        density = fit_density(data.patches, settings.mpp, settings.pixelcnn_steps, runtime, settings.seed, progress)
-    model = replace(model, profile=build_profile(model.network, data, runtime, progress), density=density)
+        pixelcnn = fit_pixelcnn(data.patches, settings.mpp, settings.pixelcnn_steps, runtime, settings.seed, progress)
+    model = replace(model, profile=build_profile(model.network, data, runtime, progress), pixelcnn=pixelcnn)
     held_out = {f"{title} (test)" if title == VALIDATION else title: each for title, each in (tests or {}).items()}
     held_out |= {VALIDATION: validation} if validation else {}
     scores = [score(title, model, patches, runtime, progress) for title, patches in held_out.items()]
@@ -70,7 +70,7 @@ def train(
 
 
 @explaining_out_of_memory()
-def score(name: str, model: Model, data: LabelledPatches, runtime: Runtime, progress: Progress = silent) -> Score:
+def score(name: str, model: Model, data: Dataset, runtime: Runtime, progress: Progress = silent) -> Score:
     if data.masks is not None:
         return Score(name, len(data), confusions(model, data.patches, data.masks, runtime, progress).sum(0))
     outputs = engine_for(model.network, runtime).classify(data.patches, progress=progress)
@@ -79,7 +79,7 @@ def score(name: str, model: Model, data: LabelledPatches, runtime: Runtime, prog
     return Score(name, len(outputs.indices), confusion)
 
 
-def checked_split(data: LabelledPatches, settings: TrainingSettings) -> tuple[LabelledPatches, LabelledPatches | None]:
+def checked_split(data: Dataset, settings: TrainingSettings) -> tuple[Dataset, Dataset | None]:
     data, validation = split_off_validation(data, settings.validation, settings.seed, settings.validation_by)
     _require_classes(data)
     require_enough_to_profile(data.patches)
@@ -95,14 +95,14 @@ def checked_split(data: LabelledPatches, settings: TrainingSettings) -> tuple[La
     return data, validation
 
 
-def _require_classes(data: LabelledPatches) -> None:
+def _require_classes(data: Dataset) -> None:
     if len(data.classes) < 2:
         raise Error(
             f"Training needs at least two classes, and the patches have only {list(data.classes)}: add another."
         )
     for label, count in zip(data.classes, np.bincount(data.labels, minlength=len(data.classes)), strict=True):
-        if count < MIN_KIND_PATCHES:  # most likely a misspelt label, which would get a full share of every batch
+        if count < MIN_STRATUM_PATCHES:  # most likely a misspelt label, which would get a full share of every batch
             raise Error(
-                f"The class {label!r} has {count} patches to train on and needs {MIN_KIND_PATCHES}: "
+                f"The class {label!r} has {count} patches to train on and needs {MIN_STRATUM_PATCHES}: "
                 "correct its spelling, add patches, hold out fewer, or drop it with --class-map NAME=."
             )

@@ -33,7 +33,7 @@ class Analyses:
             analysis = Analysis.of(slide, model, runtime, stride, tissue_only)
             if like:
                 analysis.reference = like.reference
-                analysis.density = like.density
+                analysis.pixelcnn = like.pixelcnn
         self._put_first(analysis)
         return analysis
 

@@ -11,7 +11,7 @@ import numpy as np
 
 import napari_ttt as ttt
 from napari_ttt.errors import explaining_out_of_memory
-from napari_ttt.progress import Step
+from napari_ttt.progress import ProgressUpdate
 from napari_ttt.viewer.jobs import Job, sentence_for
 from napari_ttt.viewer.region_result import Attempt, Probe, Recipe, RegionResult, Request, Sweeping
 from napari_ttt.viewer.state import Analysis
@@ -19,8 +19,8 @@ from napari_ttt.viewer.state import Analysis
 if TYPE_CHECKING:
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
+    from napari_ttt.data.slide_patches import SlidePatches
     from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model, Report
 
 # In the order of work. What the open tab shows goes first.
@@ -39,8 +39,8 @@ def missing_parts(analysis: Analysis, result: RegionResult, topic: str = "adapt"
     is_done = {
         "shift": result.shift,
         "adapt": result.was_adapted,
-        "likelihood": analysis.model.density is None or result.likelihood,
-        "recoloured": analysis.density is None
+        "likelihood": analysis.model.pixelcnn is None or result.likelihood,
+        "recoloured": analysis.pixelcnn is None
         or "adapt" in result.errors
         or (result.was_adapted and not (result.attempt and result.attempt.lacks_likelihood)),
         "probe": result.probe and (result.probe.index, result.probe.settings) == (result.focus, settings.border),
@@ -53,7 +53,7 @@ def missing_parts(analysis: Analysis, result: RegionResult, topic: str = "adapt"
 
 
 def examine_new_region(job: Job, analysis: Analysis, request: Request, topic: str, found: Callable[..., None]) -> None:
-    from napari_ttt.shift.survey import predict_and_survey
+    from napari_ttt.shift.sampling import predict_and_survey
 
     (region, point, recipe), class_map = request, analysis.class_map
     if class_map and class_map.is_complete and region == analysis.whole_slide:
@@ -95,8 +95,8 @@ def adapted_model(job: Job, analysis: Analysis, recipe: Recipe) -> Model:
 def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndarray:
     import torch
 
-    from napari_ttt.inference.reading import load_pixels
-    from napari_ttt.inference.slide_patches import resize
+    from napari_ttt.data.reading import load_pixels
+    from napari_ttt.data.slide_patches import resize
 
     if len(indices) == 0:
         return np.empty((0, THUMBNAIL_PX, THUMBNAIL_PX, 3), np.uint8)
@@ -115,7 +115,7 @@ def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, a
 
 
 def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe) -> Attempt:
-    from napari_ttt.shift.survey import predict_and_survey
+    from napari_ttt.shift.sampling import predict_and_survey
 
     if earlier := next((each for each in result.attempts if each.seen and each.recipe.key == recipe.key), None):
         return earlier
@@ -129,7 +129,7 @@ def _attempt(job: Job, analysis: Analysis, result: RegionResult, recipe: Recipe)
 
 def _measure_shift(job: Job, analysis: Analysis, result: RegionResult) -> None:
     from napari_ttt.shift.measure import compare
-    from napari_ttt.shift.survey import classify_and_survey, sample_of
+    from napari_ttt.shift.sampling import classify_and_survey, sample_of
 
     reference, seen = analysis.require_reference(), result.seen
     if seen is None:
@@ -141,22 +141,22 @@ def _measure_shift(job: Job, analysis: Analysis, result: RegionResult) -> None:
 
 
 def _measure_likelihood(job: Job, analysis: Analysis, result: RegionResult) -> None:
-    from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
+    from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
 
-    patches = as_seen_by(analysis.model, result.before.patches)
-    likelihood = likelihood_of(patches, analysis.require_density(), analysis.runtime, job.progress)
+    patches = recoloured_for(analysis.model, result.before.patches)
+    likelihood = likelihood_of(patches, analysis.require_pixelcnn(), analysis.runtime, job.progress)
     job.post(setattr, result, "likelihood", likelihood)
 
 
 def _measure_recoloured(job: Job, analysis: Analysis, result: RegionResult) -> None:
-    from napari_ttt.inference.recoloured import Recoloured
+    from napari_ttt.data.recoloured import Recoloured
     from napari_ttt.shift.likelihood import likelihood_of
 
     job.wait_for_updates()  # the adaptation may be among them
-    if analysis.density and (attempt := result.attempt) and attempt.lacks_likelihood:
+    if analysis.pixelcnn and (attempt := result.attempt) and attempt.lacks_likelihood:
         patches = Recoloured.by(attempt.colour, result.before.patches)
         job.post(
-            setattr, attempt, "likelihood", likelihood_of(patches, analysis.density, analysis.runtime, job.progress)
+            setattr, attempt, "likelihood", likelihood_of(patches, analysis.pixelcnn, analysis.runtime, job.progress)
         )
 
 
@@ -164,8 +164,8 @@ def _probe(job: Job, analysis: Analysis, result: RegionResult) -> None:
     import torch
 
     from napari_ttt.context.sweep import ContextSweep
-    from napari_ttt.inference.patches import LoadedPatches
-    from napari_ttt.inference.reading import load_pixels
+    from napari_ttt.data.patches import LoadedPatches
+    from napari_ttt.data.reading import load_pixels
 
     index, border = result.focus, analysis.context.border
     pixels = load_pixels(result.before.patches.subset(np.array([index])), torch.device("cpu"))
@@ -200,7 +200,7 @@ def _sweep_rival(job: Job, analysis: Analysis, result: RegionResult) -> None:
 def _run(job: Job, analysis: Analysis, sweeping: Sweeping, patches: SlidePatches) -> None:
     sweep, next_update = sweeping.sweep, 0.0
 
-    def progress(step: Step) -> None:
+    def progress(step: ProgressUpdate) -> None:
         nonlocal next_update
         job.progress(step)
         if (start := time.monotonic()) > next_update:

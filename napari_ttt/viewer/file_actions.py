@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from napari_ttt.analysis.colours import Key
 from napari_ttt.errors import Error
 from napari_ttt.files import folder_name, new_folder, replacing, unused_path
-from napari_ttt.results.colours import Key
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.slide import Slide, scene_ending
 from napari_ttt.viewer.examining import adapted_model
@@ -21,7 +21,7 @@ from napari_ttt.viewer.state import Analysis, Comparison, Labelling
 from napari_ttt.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
-    from napari_ttt.results.slide_results import SlideResults
+    from napari_ttt.analysis.slide_results import SlideResults
 
 
 def import_annotations(workspace: Workspace, path: Path, then: Callable[[], None], *, cropped: bool = True) -> None:
@@ -39,7 +39,7 @@ def import_annotations(workspace: Workspace, path: Path, then: Callable[[], None
 
 def save_adapted_model(workspace: Workspace, recipe: Recipe, folder: Path) -> None:
     def save(job: Job, analysis: Analysis) -> None:
-        from napari_ttt.results.derived_models import save_adapted
+        from napari_ttt.training.derived_models import save_adapted
 
         save_adapted(adapted_model(job, analysis, recipe), analysis.model, 1, folder)
         job.post(setattr, workspace.state, "message", f"Saved {folder}")
@@ -57,7 +57,7 @@ def export_folder(workspace: Workspace, parent: Path) -> None:
     """Writes a new folder under `parent`."""
 
     def write(results: SlideResults) -> Path:
-        from napari_ttt.results.slide_results import write_results
+        from napari_ttt.analysis.slide_results import write_results
 
         folder = unused_path(parent, export_name(results.slide))
         with new_folder(folder) as draft:
@@ -69,7 +69,7 @@ def export_folder(workspace: Workspace, parent: Path) -> None:
 
 def export_report(workspace: Workspace, path: Path) -> None:
     def write(results: SlideResults) -> Path:
-        from napari_ttt.results.report import write_report
+        from napari_ttt.reports.report import write_report
 
         write_report(path, results)
         return path
@@ -87,7 +87,7 @@ def export_geojson(workspace: Workspace, path: Path, *, cropped: bool = True) ->
             prediction, what = result.after, "The region's adapted map"
 
     def write(results: SlideResults) -> Path:
-        from napari_ttt.results.geojson import write_geojson
+        from napari_ttt.analysis.geojson import write_geojson
 
         if not (chosen := prediction or results.whole):
             raise Error("The slide's map is unfinished: let it finish, or select a region.")
@@ -100,7 +100,7 @@ def export_geojson(workspace: Workspace, path: Path, *, cropped: bool = True) ->
 
 def export_figure(workspace: Workspace, path: Path, screenshot: np.ndarray, key: Key) -> None:
     with workspace.action():
-        from napari_ttt.results.figures import plot_view
+        from napari_ttt.reports.figures import plot_view
 
         analysis, kind = workspace.require_analysis(), path.suffix.lower().lstrip(".") or "png"
         figure = plot_view(screenshot, key, f"{analysis.slide.name}, {analysis.model.name}")
@@ -124,8 +124,8 @@ def _export(workspace: Workspace, write: Callable[[SlideResults], Path], done: s
 
 def _results_of(workspace: Workspace, analysis: Analysis) -> SlideResults:
     """As they stand, so that the user can go on while they are written."""
-    from napari_ttt.results.shift import ShiftMap
-    from napari_ttt.results.slide_results import Adaptation, RegionResults, SlideResults
+    from napari_ttt.analysis.slide_results import Adaptation, RegionResults, SlideResults
+    from napari_ttt.shift.files import ShiftMap
 
     results = SlideResults(analysis.slide, analysis.model, analysis.options, marks=dict(analysis.marks))
     if analysis.class_map and analysis.class_map.is_complete:

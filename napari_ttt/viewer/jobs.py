@@ -13,7 +13,7 @@ from typing import Any
 from qtpy.QtCore import QObject, QTimer
 
 from napari_ttt.errors import Error, explaining_out_of_memory
-from napari_ttt.progress import Step
+from napari_ttt.progress import ProgressUpdate
 
 _POLL_MS = 50
 # Progress and the slide's maps show only on every so many polls: without a GPU, redraws take cores from the work.
@@ -27,7 +27,7 @@ class Cancelled(BaseException):
 
 class Job:
     def __init__(self, title: str) -> None:
-        self.step = Step(title, 0, 0)
+        self.step = ProgressUpdate(title, 0, 0)
         self.losses: list[float] = []
         self.cancelled = False
         self.finished = threading.Event()
@@ -37,7 +37,7 @@ class Job:
         if self.cancelled:
             raise Cancelled
 
-    def progress(self, step: Step) -> None:
+    def progress(self, step: ProgressUpdate) -> None:
         self.check()
         self.step = step
         if step.loss is not None:

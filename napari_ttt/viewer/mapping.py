@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from napari_ttt.errors import Error
-from napari_ttt.progress import Step
+from napari_ttt.progress import ProgressUpdate
 from napari_ttt.viewer.jobs import Job
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 from napari_ttt.viewer.state import Analysis, Measure, State
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.slide_patches import SlidePatches
+    from napari_ttt.data.slide_patches import SlidePatches
 
 # The middle of the view and its size, each as (x, y) in level-0 pixels.
 View = tuple[np.ndarray, np.ndarray]
@@ -44,7 +44,7 @@ def unfinished_lanes(state: State) -> list[str]:
 
 
 def fill_in(lane: str, job: Job, analysis: Analysis, pace: Pace) -> None:
-    from napari_ttt.inference.workers import in_background
+    from napari_ttt.data.workers import in_background
 
     work_by_lane = {"tissue": _map_tissue, "map": _map_slide, "likelihood": _map_likelihood}
     with in_background():
@@ -52,16 +52,16 @@ def fill_in(lane: str, job: Job, analysis: Analysis, pace: Pace) -> None:
 
 
 def _map_tissue(job: Job, analysis: Analysis, pace: Pace) -> None:
-    from napari_ttt.inference.slide_patches import judge_grid
+    from napari_ttt.data.slide_patches import judge_grid
 
     job.post(setattr, analysis, "tissue_kinds", judge_grid(analysis.slide, analysis.model.config, analysis.grid))
 
 
 def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
     """Fill in what is left of the class map and, from the same pass, of the shift map."""
-    from napari_ttt.inference.map_engine import engine_for_map
+    from napari_ttt.data.reading import require_intact
+    from napari_ttt.inference.int8_engine import engine_for_map
     from napari_ttt.inference.prediction import constant_note
-    from napari_ttt.inference.reading import require_intact
     from napari_ttt.shift.maps import Novelty
 
     network, class_map, shift_map, novelty = analysis.model.network, analysis.class_map, analysis.shift_map, None
@@ -85,7 +85,7 @@ def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
             job.post(class_map.add, indices, outputs)
         if novelty and shift_map:
             job.post(shift_map.add, indices, novelty(outputs.features))
-        job.progress(Step("Mapping", done := done + len(indices), len(patches)))
+        job.progress(ProgressUpdate("Mapping", done := done + len(indices), len(patches)))
     require_intact(done)
     job.wait_for_updates()
     job.post(setattr, class_map, "note", constant_note(class_map.probabilities[class_map.labels >= 0]))
@@ -95,16 +95,16 @@ def _map_slide(job: Job, analysis: Analysis, pace: Pace) -> None:
 
 def _map_likelihood(job: Job, analysis: Analysis, pace: Pace) -> None:
     from napari_ttt.shift.crops import CropScorer
-    from napari_ttt.shift.likelihood import as_seen_by
+    from napari_ttt.shift.likelihood import recoloured_for
 
-    scorer, values = CropScorer(analysis.model.require_density().network, analysis.runtime), analysis.likelihood_map
+    scorer, values = CropScorer(analysis.model.require_pixelcnn().network, analysis.runtime), analysis.likelihood_map
     if values is None:
         job.post(setattr, analysis, "likelihood_map", values := ValueMap(analysis.select(None)))
     patches, done = values.patches, int(values.is_reached.sum())
     order = partial(_nearest_first, job, pace, patches, values.is_reached.copy())
-    for indices, part in scorer.stream(as_seen_by(analysis.model, patches), order):
+    for indices, part in scorer.stream(recoloured_for(analysis.model, patches), order):
         job.post(values.add, indices, part)
-        job.progress(Step("Mapping the likelihood", done := done + len(indices), len(patches)))
+        job.progress(ProgressUpdate("Mapping the likelihood", done := done + len(indices), len(patches)))
     job.post(setattr, values, "is_complete", True)
 
 

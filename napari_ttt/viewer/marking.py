@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from napari_ttt.evaluation.marks import MarkedGain, marked_gain
+from napari_ttt.analysis.gain import MarkedGain, marked_gain
 from napari_ttt.viewer.region_result import Attempt, RegionResult
 from napari_ttt.viewer.state import Analysis
 

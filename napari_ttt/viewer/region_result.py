@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from napari_ttt.inference.prediction import Prediction
     from napari_ttt.models.colour import Recolouring
     from napari_ttt.models.model import Model, Report
+    from napari_ttt.models.reference import FeatureSample
     from napari_ttt.shift.likelihood import Likelihood
     from napari_ttt.shift.measure import Shift
-    from napari_ttt.shift.survey import Seen
     from napari_ttt.slides.region import Region
 
 # A sweep costs 33 maps, so a larger region waits to be asked.
@@ -64,7 +64,7 @@ class Attempt:
     recipe: Recipe
     report: Report
     after: Prediction
-    seen: Seen | None  # None where it declined, or was read from a file
+    seen: FeatureSample | None  # None where it declined, or was read from a file
     colour: Recolouring | None
     changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
     thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
@@ -132,7 +132,7 @@ class Simulation:
 class RegionResult:
     region: Region
     before: Prediction
-    seen: Seen | None  # None where the map was read from a file
+    seen: FeatureSample | None  # None where the map was read from a file
     focus: int  # the clicked patch, as an index into the region's patches
     attempts: list[Attempt] = field(default_factory=list)  # oldest first
     attempt: Attempt | None = None  # the one on show

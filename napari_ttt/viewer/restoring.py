@@ -21,21 +21,21 @@ from napari_ttt.viewer.state import Analysis, ContextSettings
 from napari_ttt.viewer.workspace import Workspace
 
 if TYPE_CHECKING:
+    from napari_ttt.analysis.records import ModelRecord
+    from napari_ttt.analysis.slide_results import RegionResults, SlideResults
+    from napari_ttt.data.slide_patches import SlidePatches
     from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
-    from napari_ttt.results.records import ModelRecord
-    from napari_ttt.results.slide_results import RegionResults, SlideResults
 
 
 def open_results(workspace: Workspace, folder: Path) -> None:
     """Its regions join any that the slide already has under that model and grid."""
 
     def read(job: Job, slide: Slide) -> None:
+        from napari_ttt.analysis.records import runs_in_folder_of
+        from napari_ttt.analysis.reopening import read_results
+        from napari_ttt.data.slide_patches import is_too_coarse
         from napari_ttt.inference.runtime import choose_runtime
-        from napari_ttt.inference.slide_patches import is_too_coarse
-        from napari_ttt.results.records import runs_in_folder_of
-        from napari_ttt.results.reopening import read_results
 
         in_folder = runs_in_folder_of(slide, folder)
         runs = {path: run for path, run in in_folder.items() if run.slide.is_of(slide)}
@@ -94,7 +94,7 @@ def _restore(job: Job, analysis: Analysis, results: SlideResults) -> None:
 
 
 def _restored_region(job: Job, analysis: Analysis, found: RegionResults, whole: Prediction | None) -> RegionResult:
-    from napari_ttt.shift.survey import predict_and_survey
+    from napari_ttt.shift.sampling import predict_and_survey
 
     before = found.before or (whole if found.region == analysis.whole_slide else None)
     if before is None:

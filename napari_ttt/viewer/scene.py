@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from napari_ttt.results.colours import (
+from napari_ttt.analysis.colours import (
     STABILITY_COLOURS,
     Key,
     by_label,
@@ -253,7 +253,7 @@ def _measure_scene(analysis: Analysis, measure: Measure) -> Scene:
         low, high = _SHIFT_RANGE
         caption, unit = f"Shift from {name}. Faint patches are like it.", "× the usual limit"
     else:
-        low, high = np.quantile(analysis.require_density().source, [0.01, 0.99]) + np.array([-0.01, 0.01])
+        low, high = np.quantile(analysis.require_pixelcnn().source, [0.01, 0.99]) + np.array([-0.01, 0.01])
         caption, unit = f"PixelCNN log-likelihood, over the range of {name}", " nats a sub-pixel"
     key = Key.of_ramp(f"{measure.value} ({unit.strip()})", low, high)
     if value_map is None:

@@ -17,9 +17,9 @@ from napari_ttt.viewer.workspace import Workspace
 if TYPE_CHECKING:
     from torch import Tensor
 
-    from napari_ttt.inference.collection import TissueSource
-    from napari_ttt.models.pixelcnn import Density
-    from napari_ttt.shift.reference import Reference
+    from napari_ttt.data.collection import TissueSource
+    from napari_ttt.models.pixelcnn import PixelCNN
+    from napari_ttt.models.reference import Reference
 
 _MAX_SIMULATED_PATCHES = 1024
 _MAX_PICTURE_PX = 4096
@@ -29,20 +29,26 @@ def choose_reference(workspace: Workspace, source: TissueSource | None, name: st
     """None goes back to the model's profile."""
 
     def read(job: Job, analysis: Analysis) -> None:
+        from napari_ttt.data.collection import collect
         from napari_ttt.shift.likelihood import referred_to
         from napari_ttt.shift.reference import resolve_reference
 
         model, runtime = analysis.model, analysis.runtime
         reference = resolve_reference(source, model, runtime, analysis.stride, analysis.tissue_only, job.progress)
-        density = model.density and referred_to(reference.patches, model.density, runtime, job.progress)
-        job.post(use, analysis, replace(reference, name=name or reference.name), density)
+        pixelcnn = model.pixelcnn and referred_to(
+            None if source is None else collect(source, model.config, analysis.stride, analysis.tissue_only).patches,
+            model.pixelcnn,
+            runtime,
+            job.progress,
+        )
+        job.post(use, analysis, replace(reference, name=name or reference.name), pixelcnn)
 
-    def use(analysis: Analysis, reference: Reference, density: Density | None) -> None:
+    def use(analysis: Analysis, reference: Reference, pixelcnn: PixelCNN | None) -> None:
         from napari_ttt.shift.maps import require_enough
 
         workspace.jobs.cancel("map", "region")
         workspace.end_simulation()
-        analysis.reference, analysis.density, analysis.shift_map = reference, density, None
+        analysis.reference, analysis.pixelcnn, analysis.shift_map = reference, pixelcnn, None
         for result in analysis.regions:
             result.shift = result.likelihood = None
             result.errors.pop("shift", None)
@@ -68,7 +74,7 @@ def show_measure(workspace: Workspace, measure: Measure) -> None:
         if measure is Measure.SHIFT:
             require_enough(analysis.require_reference())
         else:
-            analysis.require_density()
+            analysis.require_pixelcnn()
         workspace.end_simulation()
         workspace.show(measure=measure, probability_of=None)
         workspace.start_maps()
@@ -89,24 +95,24 @@ def simulate_shift(workspace: Workspace, name: str, severity: float) -> None:
 
 
 def _simulated(job: Job, analysis: Analysis, result: RegionResult, name: str, severity: float) -> Simulation:
-    from napari_ttt.inference.patches import LoadedPatches
-    from napari_ttt.inference.reading import load_pixels
-    from napari_ttt.shift.likelihood import as_seen_by, likelihood_of
+    from napari_ttt.data.patches import LoadedPatches
+    from napari_ttt.data.reading import load_pixels
+    from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
     from napari_ttt.shift.measure import compare
-    from napari_ttt.shift.survey import classify_and_survey
+    from napari_ttt.shift.sampling import classify_and_survey
     from napari_ttt.tasks.shifts import simulate
 
     model, runtime, patches = analysis.model, analysis.runtime, result.before.patches
     shifted = LoadedPatches(simulate(load_pixels(patches, runtime.device, job.progress), name, severity), patches)
     probabilities, seen = classify_and_survey(shifted, model.network, runtime, job.progress)
-    seen = replace(seen, independent=min(patches.independent_count, len(seen.kinds)))
+    seen = replace(seen, independent_count=min(patches.independent_count, len(seen.strata)))
     return Simulation(
         name,
         severity,
         replace(result.before, probabilities=probabilities.reshape(-1, len(model.classes))),
         compare(seen, analysis.reference, model) if analysis.reference else None,
-        likelihood_of(as_seen_by(model, shifted), analysis.density, runtime, job.progress)
-        if analysis.density
+        likelihood_of(recoloured_for(model, shifted), analysis.pixelcnn, runtime, job.progress)
+        if analysis.pixelcnn
         else None,
         *_mosaic(shifted.pixels, patches.cells, analysis.stride),
     )

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 if TYPE_CHECKING:
+    from napari_ttt.data.slide_patches import SlidePatches
     from napari_ttt.inference.outputs import Outputs
     from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.inference.slide_patches import SlidePatches
 
 
 class _SlideMap:
@@ -22,14 +22,14 @@ class _SlideMap:
 
 class ClassMap(_SlideMap):
     def __init__(self, patches: SlidePatches, class_count: int) -> None:
-        from napari_ttt.shift.survey import Survey
+        from napari_ttt.shift.sampling import FeatureSampler
 
         super().__init__(patches)
         shape = (patches.grid.painted.rows, patches.grid.painted.columns)
         self.probabilities = np.zeros((*shape, class_count), np.float32)
         self.labels = np.full(shape, -1, np.int16)  # -1 is glass, or not reached yet
         self.counts = np.zeros(class_count, int)
-        self.survey = Survey(patches)
+        self.survey = FeatureSampler(patches)
         self.stored: Prediction | None = None
         self.note = self.precision = ""
 

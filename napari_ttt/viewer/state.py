@@ -17,12 +17,12 @@ from napari_ttt.viewer.region_result import Attempt, Border, RegionResult, Reque
 from napari_ttt.viewer.slide_maps import ClassMap, ValueMap
 
 if TYPE_CHECKING:
+    from napari_ttt.data.slide_patches import SlidePatches
     from napari_ttt.inference.runtime import Runtime
-    from napari_ttt.inference.slide_patches import SlidePatches
     from napari_ttt.models.model import Model
-    from napari_ttt.models.pixelcnn import Density
+    from napari_ttt.models.pixelcnn import PixelCNN
+    from napari_ttt.models.reference import Reference
     from napari_ttt.shift.measure import Shift
-    from napari_ttt.shift.reference import Reference
     from napari_ttt.slides.annotations.shapes import Annotations
     from napari_ttt.slides.grid import Grid
     from napari_ttt.slides.readers.base import Reader
@@ -78,7 +78,7 @@ class Analysis:
     tissue_only: bool
     grid: Grid
     reference: Reference | None  # None where the model has no profile and the user has chosen none
-    density: Density | None  # the model's PixelCNN, measured from the reference
+    pixelcnn: PixelCNN | None  # the model's PixelCNN, measured from the reference
     context: ContextSettings
     map_runtime: Runtime | None = None  # with fp32, where the model does not bear rounding
     shift_layer: str | None = None  # the user's choice, which the tab shows and an export holds
@@ -93,12 +93,12 @@ class Analysis:
 
     @classmethod
     def of(cls, slide: Slide, model: Model, runtime: Runtime, stride: int, tissue_only: bool) -> Analysis:
-        from napari_ttt.inference.slide_patches import grid_for
+        from napari_ttt.data.slide_patches import grid_for
         from napari_ttt.shift.reference import profile_reference
 
         grid, reference = grid_for(slide, model.config, stride), profile_reference(model) if model.profile else None
         context = ContextSettings(Border.of(model))
-        return cls(slide, model, runtime, stride, tissue_only, grid, reference, model.density, context)
+        return cls(slide, model, runtime, stride, tissue_only, grid, reference, model.pixelcnn, context)
 
     @property
     def whole_slide(self) -> Region:
@@ -107,7 +107,7 @@ class Analysis:
     @property
     def notes(self) -> list[str]:
         """What a reader of any of its maps should know."""
-        from napari_ttt.inference.reading import missing_note
+        from napari_ttt.data.reading import missing_note
 
         class_map = self.class_map
         missing_in_region = len(self.selected.before.missing_boxes) if self.selected else 0
@@ -118,7 +118,7 @@ class Analysis:
 
     @property
     def is_too_coarse(self) -> bool:
-        from napari_ttt.inference.slide_patches import is_too_coarse
+        from napari_ttt.data.slide_patches import is_too_coarse
 
         return is_too_coarse(self.slide, self.model.config)
 
@@ -151,7 +151,7 @@ class Analysis:
         self.selected = result
 
     def select(self, region: Region | None) -> SlidePatches:
-        from napari_ttt.inference.slide_patches import select_patches
+        from napari_ttt.data.slide_patches import select_patches
 
         return select_patches(self.slide, self.model.config, region, self.stride, self.tissue_only)
 
@@ -160,8 +160,8 @@ class Analysis:
 
         return self.reference or profile_reference(self.model)
 
-    def require_density(self) -> Density:
-        return self.density or self.model.require_density()
+    def require_pixelcnn(self) -> PixelCNN:
+        return self.pixelcnn or self.model.require_pixelcnn()
 
     def shift_of(self, result: RegionResult) -> Shift | None:
         """At the chosen layer, where the reference has it."""

@@ -297,7 +297,9 @@ class Workspace(QObject):
             return
         analysis = self.analyses.bring_forward(slide, model, state.runtime, grid_options, like)
         state.analysis = analysis
-        if state.display.measure is Measure.SHIFT and not (analysis.reference and analysis.reference.can_map):
+        if state.display.measure is Measure.SHIFT and not (
+            analysis.reference and analysis.reference.independent_count >= 16
+        ):
             state.display = replace(state.display, measure=None)
         self._start_maps(analysis)
 

@@ -4,7 +4,7 @@ from driver import centres
 from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
-from napari_ttt.results.colours import STABILITY_COLOURS, class_colours
+from napari_ttt.analysis.colours import STABILITY_COLOURS, class_colours
 
 
 @pytest.fixture

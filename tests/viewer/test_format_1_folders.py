@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from support import FORMAT_1, assert_is_stored_map, stored_table
 
-from napari_ttt.results.slide_results import SlideResults, write_results
+from napari_ttt.analysis.slide_results import SlideResults, write_results
 from napari_ttt.viewer.restoring import open_results
 from napari_ttt.viewer.workspace import Workspace
 

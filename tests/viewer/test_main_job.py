@@ -4,7 +4,7 @@ from driver import SHIFT, centres
 from qtpy.QtCore import Qt
 
 import napari_ttt as ttt
-from napari_ttt.results.colours import class_colours
+from napari_ttt.analysis.colours import class_colours
 from napari_ttt.viewer.state import Comparison
 
 

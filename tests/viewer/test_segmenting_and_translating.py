@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import napari_ttt as ttt
-from napari_ttt.results.colours import class_colours
+from napari_ttt.analysis.colours import class_colours
 from napari_ttt.viewer import file_actions
 from napari_ttt.viewer.restoring import open_results
 from napari_ttt.viewer.scene import curtain_x

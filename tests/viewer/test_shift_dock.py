@@ -5,8 +5,8 @@ from qtpy.QtCore import Qt
 from support import plain_patches, write_slide
 
 import napari_ttt as ttt
+from napari_ttt.analysis.colours import class_colours
 from napari_ttt.inference.engine import Engine
-from napari_ttt.results.colours import class_colours
 from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.viewer.region_result import Border
 from napari_ttt.viewer.shift_actions import simulate_shift

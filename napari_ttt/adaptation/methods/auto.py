@@ -11,14 +11,14 @@ from torch import Tensor
 
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Scope, Target
 from napari_ttt.adaptation.statistics import SAMPLE_PATCHES, Moments, restate_batch_norms
+from napari_ttt.data.patches import LoadedPatches
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.outputs import Outputs
-from napari_ttt.inference.patches import LoadedPatches
 from napari_ttt.inference.runtime import reading_device
-from napari_ttt.models.colour import ColourMap, mean_densities
+from napari_ttt.models.colour import ColourMap, mean_optical_densities
 from napari_ttt.models.network import Network
-from napari_ttt.models.profile import Profile, blank_levels, kind_mix
-from napari_ttt.shift.verdict import Sample, stand_among_unshifted, telling_layers, verdict_for
+from napari_ttt.models.reference import FeatureSample, Reference, blank_levels, stratum_mix
+from napari_ttt.shift.verdict import compare_with_null, stain_sensitive_layers, verdict_for
 from napari_ttt.tasks.tensors import beside
 
 MIN_PATCHES = 8
@@ -43,44 +43,43 @@ class Auto(PooledMethod):
         if target.model.config.adapted_by:
             return Outcome(None, "This model is already adapted: start from the original.")
         pixels = target.sample(SAMPLE_PATCHES)
-        seen = _classify(engine_for(original, target.runtime), pixels, target, telling_layers(original))
-        kept = np.flatnonzero(profile.knows(seen.kinds))
+        seen = _classify(engine_for(original, target.runtime), pixels, target, stain_sensitive_layers(original))
+        kept = np.flatnonzero(profile.knows(seen.strata))
         independent = min(len(kept), sum(source.independent_count for source in target.sources))
         if independent < MIN_PATCHES:
             return Outcome(None, f"There is too little tissue: adapting safely takes {MIN_PATCHES} whole patches.")
         if np.count_nonzero(seen.blank_levels == 0) < MIN_PATCHES:
             return Outcome(None, "The tissue is nearly all fat or glass, which shows too little stain to correct by.")
 
-        def distance(outputs: Outputs, rows: np.ndarray | slice) -> float:
-            sample = Sample(outputs.features, outputs.kinds).take(rows)
-            source = Sample(profile.features, profile.kinds)
-            return stand_among_unshifted(source, profile.slides, sample, independent).ratio
+        def distance(outputs: Outputs) -> float:
+            sample = FeatureSample(outputs.features, outputs.strata, independent)
+            return compare_with_null(profile, profile.slides, sample).ratio
 
-        ratio, pixels = distance(seen, kept), pixels[torch.from_numpy(kept)]
+        ratio, pixels = distance(seen.take(kept)), pixels[torch.from_numpy(kept)]
         if verdict_for(ratio) == "none":
             return Outcome(None, f"The {self.scope} as a whole is like the training data: nothing needs correcting.")
         network = _corrected(
-            target, profile, pixels, kind_mix(seen.probabilities[kept], seen.blank_levels[kept]), ratio
+            target, profile, pixels, stratum_mix(seen.probabilities[kept], seen.blank_levels[kept]), ratio
         )
         # Undoing a stain or a scanner brings the deepest features home too. With unknown tissue it does harm instead.
         checked = _classify(engine_for(network, target.runtime), pixels, target, network.layers[-1:])
-        if verdict_for(distance(checked, slice(None))) == "strong":
+        if verdict_for(distance(checked)) == "strong":
             return Outcome(None, "Even when corrected, this tissue is unlike the training data: doubt the model here.")
         corrected = "stain strength and the early layers" if network.batch_norms() else "stain strength"
         return Outcome(network, f"Corrected {corrected} for a {verdict_for(ratio)} shift of the whole {self.scope}.")
 
 
-def _corrected(target: Target, profile: Profile, pixels: Tensor, mix: np.ndarray, ratio: float) -> Network:
+def _corrected(target: Target, profile: Reference, pixels: Tensor, mix: np.ndarray, ratio: float) -> Network:
     network = target.copy_network()
     network.colour = colour = ColourMap().to(pixels.device)
-    gains = stain_gains(mean_densities(pixels).mean(0), mix @ profile.densities)
+    gains = stain_gains(mean_optical_densities(pixels).mean(0), mix @ profile.optical_densities)
     colour.matrix.copy_(torch.from_numpy(np.diag(gains)).float())
     if network.batch_norms():
         network.spare_blank_patches()  # statistics taken from tissue say little about fat and glass
         levels = np.concatenate([blank_levels(colour(batch)) for batch in pixels.split(16)])
         strength = min(_MAX_STRENGTH, 1 - ratio**-2)  # the share of the squared distance that chance does not explain
         for _ in range(_ROUNDS[verdict_for(ratio)]):
-            mix = kind_mix(_classify(Engine(network, target.runtime), pixels, target).probabilities, levels)
+            mix = stratum_mix(_classify(Engine(network, target.runtime), pixels, target).probabilities, levels)
             restate_batch_norms(target, network, pixels, partial(match_classes, profile, mix, strength), _DEPTH)
     return network
 
@@ -93,7 +92,7 @@ def stain_gains(observed: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 
 def match_classes(
-    profile: Profile, predicted_mix: np.ndarray, strength: float, name: str, observed: Moments, source: Moments
+    profile: Reference, predicted_mix: np.ndarray, strength: float, name: str, observed: Moments, source: Moments
 ) -> Moments:
     """A batch norm's statistics, moved by what sets this tissue apart from source tissue of its class mix."""
     mean, variance, own_mean, own_variance = (moment.cpu().double().numpy() for moment in (*observed, *source))

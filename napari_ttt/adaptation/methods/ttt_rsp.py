@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from napari_ttt.adaptation.method import Outcome, Target
 from napari_ttt.adaptation.self_supervised import SelfSupervised
-from napari_ttt.inference.fields import Fields
+from napari_ttt.data.fields import Fields
 
 
 class TTTRSP(SelfSupervised):

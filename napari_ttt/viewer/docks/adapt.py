@@ -5,7 +5,7 @@ from pathlib import Path
 from magicgui.widgets import Container
 from qtpy.QtWidgets import QButtonGroup, QFileDialog, QPushButton
 
-from napari_ttt.evaluation.truth import describe_accuracy
+from napari_ttt.analysis.accuracy import describe_accuracy
 from napari_ttt.viewer.docks.base import Dock, as_tooltip, button, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.findings import Findings
 from napari_ttt.viewer.docks.settings_form import settings_form

@@ -10,8 +10,8 @@ import pyqtgraph
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QTabWidget
 
-from napari_ttt.evaluation.chart import Chart
-from napari_ttt.results.colours import class_colours
+from napari_ttt.analysis.colours import class_colours
+from napari_ttt.charts.chart import Chart
 from napari_ttt.viewer.docks.base import chooser, sentence, set_choices, silenced, stack
 from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
@@ -100,7 +100,7 @@ class ContextFindings(QTabWidget):
             self.filmstrip.setCurrentRow(row)
 
     def _draw_patch(self, analysis: Analysis, probe: Probe, finished: list[ContextSweep]) -> None:
-        from napari_ttt.evaluation.context_charts import context_axis
+        from napari_ttt.context.charts import context_axis
 
         # The region's sweep is what the map shows, so it takes over from the patch's own.
         sweeps = [(sweep, probe.index) for sweep in finished]
@@ -144,7 +144,7 @@ class ContextFindings(QTabWidget):
                 self.swinging.add(picture, f"{sweeping.stability.changes[index]} changes", f"{first} at full context")
 
     def _show_statistics(self, analysis: Analysis, result: RegionResult, sweepings: list[Sweeping]) -> None:
-        from napari_ttt.evaluation.context_charts import context_charts
+        from napari_ttt.context.charts import context_charts
 
         counted = [each.stability for each in sweepings if each.stability]
         truth = self._state.truth_of(result, by_patch=True)

@@ -4,7 +4,7 @@ import napari
 import numpy as np
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget
 
-from napari_ttt.results.colours import LINE_COLOURS
+from napari_ttt.charts.chart import LINE_COLOURS
 from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
 from napari_ttt.viewer.docks.gallery import Gallery
 from napari_ttt.viewer.docks.plot import Plot

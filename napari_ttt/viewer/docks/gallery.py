@@ -6,7 +6,7 @@ from qtpy.QtCore import Qt
 from qtpy.QtGui import QKeyEvent
 from qtpy.QtWidgets import QMenu
 
-from napari_ttt.results.colours import class_colours
+from napari_ttt.analysis.colours import class_colours
 from napari_ttt.viewer.docks.base import as_menu_text
 from napari_ttt.viewer.docks.thumbnails import Thumbnails, with_centre_outlined
 from napari_ttt.viewer.examining import THUMBNAIL_PX

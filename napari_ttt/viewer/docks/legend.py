@@ -4,7 +4,7 @@ import numpy as np
 from qtpy.QtCore import Qt
 from qtpy.QtGui import QColor
 
-from napari_ttt.results.colours import Key, class_colours
+from napari_ttt.analysis.colours import Key, class_colours
 from napari_ttt.viewer.docks.table import Table
 from napari_ttt.viewer.scene import Scene
 from napari_ttt.viewer.state import Analysis, Display

@@ -8,8 +8,7 @@ from napari.utils.theme import get_theme
 from qtpy.QtCore import QSize
 from qtpy.QtWidgets import QSizePolicy
 
-from napari_ttt.evaluation.chart import Chart
-from napari_ttt.results.colours import line_colours
+from napari_ttt.charts.chart import Chart, line_colours
 
 
 class Plot(pyqtgraph.PlotWidget):

@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QFileDialog, QSlider, QSpinBox
 
-from napari_ttt.evaluation.shift_charts import SHIFT_CHARTS, Evidence, Variant, before_and_after
+from napari_ttt.shift.charts import SHIFT_CHARTS, Evidence, Variant, before_and_after
 from napari_ttt.viewer import shift_actions
 from napari_ttt.viewer.docks.base import Dock, chooser, row, sentence, set_choices
 from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.region_result import RegionResult
 
 if TYPE_CHECKING:
-    from napari_ttt.inference.collection import TissueSource
+    from napari_ttt.data.collection import TissueSource
     from napari_ttt.shift.measure import Shift
 
 _REAL = "nothing"
@@ -122,7 +122,7 @@ class ShiftDock(Dock):
         self.reading.setText(chart.note or self._why_no_likelihood())
 
     def _why_no_likelihood(self) -> str:
-        if self.state.model and self.state.model.density is None:
+        if self.state.model and self.state.model.pixelcnn is None:
             return "This model has no PixelCNN: add one with napari-ttt profile --pixelcnn-steps 4000."
         return self.placeholder("likelihood", "")
 
@@ -130,7 +130,7 @@ class ShiftDock(Dock):
         analysis, choose = self.state.analysis, partial(shift_actions.choose_reference, self.workspace)
         if analysis is None:
             return {}
-        from napari_ttt.shift.reference import PROFILE_NAME
+        from napari_ttt.models.reference import PROFILE_NAME
 
         choices = {PROFILE_NAME: partial(choose, None)} if analysis.model.profile else {}
         named: list[tuple[str, TissueSource]] = [(self.state.name_of(slide), slide) for slide in self.state.slides]

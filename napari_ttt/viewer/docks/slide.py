@@ -5,7 +5,7 @@ from functools import partial
 
 from qtpy.QtWidgets import QDoubleSpinBox, QLabel
 
-from napari_ttt.results.colours import RAMP
+from napari_ttt.analysis.colours import RAMP
 from napari_ttt.viewer.docks.base import Dock, button, chooser, menu_button, row, sentence, set_choices
 from napari_ttt.viewer.docks.legend import Legend
 from napari_ttt.viewer.docks.menus import ExportMenu, RegionMenu

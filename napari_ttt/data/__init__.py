@@ -1,0 +1,1 @@
+"""Patch sources, data sets with or without labels, and their splits."""

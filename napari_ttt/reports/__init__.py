@@ -1,0 +1,1 @@
+"""Figures of maps, and the HTML page."""
