@@ -1,9 +1,12 @@
 from .adaptation.api import adapt as adapt
+from .analysis.api import analyse as analyse
+from .analysis.loading import load_results as load_results
 from .context.sweep import ablate_context as ablate_context
 from .errors import Error as Error
 from .inference.prediction import predict as predict
 from .models.loading import load_model as load_model
 from .models.pixelcnn_file import load_pixelcnn as load_pixelcnn
+from .reports.report import write_report as write_report
 from .shift.likelihood import map_likelihood as map_likelihood
 from .shift.likelihood import measure_likelihood as measure_likelihood
 from .shift.maps import map_shift as map_shift

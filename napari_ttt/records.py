@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ Record = dict[str, Any]
 _LIBRARIES = ("torch", "timm", "openslide-python", "tifffile")
 
 
+@cache
 def software_versions() -> dict[str, str]:
     return {"napari-ttt": napari_ttt.__version__, **{name: version(name) for name in _LIBRARIES}}
 

@@ -11,6 +11,8 @@ from napari_ttt.errors import Error
 from napari_ttt.names import name_key
 
 BOX_COLUMNS = ("minx", "miny", "width", "height")
+USUAL_DIGITS = 6
+EXACT_DIGITS = 9  # a float32 reads back as it was
 LIST_SUFFIXES = (".csv", ".tsv", ".txt")
 _SEPARATORS = ",;\t|"
 _MAX_TITLE_LINES = 100
@@ -58,10 +60,9 @@ def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence]) -> 
         table.writerows(rows)
 
 
-def numeric_rows(whole: np.ndarray, fractional: np.ndarray) -> Iterable[list]:
-    return (
-        [*left.tolist(), *map("{:.6g}".format, right.tolist())] for left, right in zip(whole, fractional, strict=True)
-    )
+def numeric_rows(whole: np.ndarray, fractional: np.ndarray, digits: int = USUAL_DIGITS) -> Iterable[list]:
+    as_text = f"{{:.{digits}g}}".format
+    return ([*left.tolist(), *map(as_text, right.tolist())] for left, right in zip(whole, fractional, strict=True))
 
 
 def probability_columns(classes: Sequence[str]) -> list[str]:

@@ -15,7 +15,7 @@ from torch.nn import functional
 import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.context import sweep as sweeping
-from napari_ttt.context.accuracy import first_changes_by_kind, label_metrics
+from napari_ttt.context.accuracy import first_changes_by_outcome, label_metrics
 from napari_ttt.context.border import Borders
 from napari_ttt.context.stability import stability_of
 from napari_ttt.context.sweep import ContextSweep, companion
@@ -115,7 +115,7 @@ def test_first_changes_by_hand(sweep):
         [2],
         1,
     )
-    kinds = first_changes_by_kind(made_up, np.array([0, 0, 0, 1, -1]))
+    kinds = first_changes_by_outcome(made_up, np.array([0, 0, 0, 1, -1]))
     assert {change[:2] for change in kinds} == {(1, "TN → FP"), (0, "TP → FN")}
 
 

@@ -14,7 +14,7 @@ from support import damage_tile, tiny_model, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.analysis.records import read_run
-from napari_ttt.analysis.writers import describe_run
+from napari_ttt.analysis.map_files import describe_run
 from napari_ttt.records import write_record
 from napari_ttt.slides.opening import count_scenes
 

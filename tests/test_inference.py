@@ -11,7 +11,7 @@ from napari_ttt.data.reading import load_pixels
 from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.inference.engine import Engine, engine_for
 from napari_ttt.inference.folding import fold_batch_norms
-from napari_ttt.inference.prediction import Prediction, describe_changes
+from napari_ttt.inference.patch_map import PatchMap, describe_changes
 from napari_ttt.inference.rounding import round_keeping_sums
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
@@ -168,9 +168,7 @@ def test_raising_from_progress_cancels(nest, tiny):
 
 def test_changes_and_areas_are_counted(nest, tiny):
     patches = select_patches(nest, tiny.config, ttt.Region.box(0, 0, 640, 128), None, False)
-    before, after = (
-        Prediction(patches, ["a", "b"], np.eye(2)[labels]) for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1])
-    )
+    before, after = (PatchMap(patches, ["a", "b"], np.eye(2)[labels]) for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1]))
     assert describe_changes(before, after) == "Adapting changed 3 of 5 patches, mostly a → b."
     assert describe_changes(before, before) == "Adapting changed none of 5 patches."
     np.testing.assert_allclose(before.areas_mm2, [2 * 0.064**2, 3 * 0.064**2])

@@ -119,7 +119,7 @@ def test_the_precision_that_ran_is_printed(monkeypatch, capsys, command):
 
 
 def test_a_second_command_waits_for_its_slide_and_replaces_nothing(monkeypatch, capsys):
-    is_working, may_finish, write = threading.Event(), threading.Event(), predict.write_prediction
+    is_working, may_finish, write = threading.Event(), threading.Event(), predict.write_class_map
 
     def pausing_the_first(*arguments):
         if not is_working.is_set():
@@ -127,7 +127,7 @@ def test_a_second_command_waits_for_its_slide_and_replaces_nothing(monkeypatch, 
             assert may_finish.wait(60)
         write(*arguments)
 
-    monkeypatch.setattr(predict, "write_prediction", pausing_the_first)
+    monkeypatch.setattr(predict, "write_class_map", pausing_the_first)
     with ThreadPoolExecutor(2) as threads:
         first = threads.submit(run, "a.tif")
         assert is_working.wait(60)

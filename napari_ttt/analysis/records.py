@@ -4,17 +4,24 @@ import json
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import shapely
 from pydantic import BaseModel, BeforeValidator, PlainValidator, PositiveInt
 
+from napari_ttt.analysis.work import Work
 from napari_ttt.errors import Error, explaining_invalid
-from napari_ttt.records import FORMAT_VERSION
+from napari_ttt.models.config import ModelConfig
+from napari_ttt.models.identity import ModelIdentity
+from napari_ttt.models.model import Report
+from napari_ttt.records import FORMAT_VERSION, Record
 from napari_ttt.slides.region import Region, TissueEdit
 from napari_ttt.slides.slide import Slide, printable, scene_name
 
-_RECORD_NAMES = ("run.json", "shift.json", "shift-map.json", "context.json", "marks.json", "report.json")
+ANALYSIS_FILE = "analysis.json"
+EVIDENCE_FILE = "evidence.safetensors"
+REFERENCE_FILE = "reference.safetensors"
+_RECORD_NAMES = (ANALYSIS_FILE, "run.json", "shift.json", "shift-map.json", "context.json", "marks.json", "report.json")
 # An outline takes several times the room that it had in the largest annotation file, and a record may hold two.
 _MAX_BYTES = 2_000_000_000
 _Name = Annotated[str, BeforeValidator(lambda name: printable(name) if isinstance(name, str) else name)]
@@ -67,46 +74,89 @@ class SlideRecord(BaseModel):
 class ModelRecord(BaseModel):
     name: _Name
     sha256: str
+    profile_sha256: str = ""
+    classes: list[str]
+    adapted_by: tuple[str, ...] = ()
+    config: ModelConfig | None = None  # release 0.1.0 left it out
+
+    def identity(self, config: ModelConfig) -> ModelIdentity:
+        return ModelIdentity(self.sha256, self.profile_sha256, self.name, config)
 
 
-class AdaptationRecord(BaseModel):
-    method: str
-    settings: dict[str, Any]
-    seed: int
-    summary: str
-    declined: bool
-    losses: tuple[float, ...]
+class ChoicesRecord(BaseModel):
+    centre_px: PositiveInt | None
+    fill: str
+    versus: ModelRecord | Literal["adapted"] | None
+    layer: str | None
 
 
-class Run(BaseModel, arbitrary_types_allowed=True):
+class VersusRecord(BaseModel):
+    name: _Name
+    sha256: str
+    centre_px: PositiveInt
+    model: ModelRecord | None = None
+    provenance: Record = {}
+
+
+class RunRecord(BaseModel, arbitrary_types_allowed=True):
+    """Every record has the first fields, and each kind of result adds some of the others."""
+
     slide: SlideRecord
     model: ModelRecord
     stride: PositiveInt
     tissue_only: bool
     region: _Region | None
-    adaptation: AdaptationRecord | None = None
-    adapted_on: _Region | None = None
+    versions: dict[str, str]
+    device: str | None = None
+    precision: str | None = None
+    class_map_precision: str | None = None
+
+    # The whole analysis
+    choices: ChoicesRecord | None = None
+    work: Work | None = None
+    selected: str | None = None
+    # A map
+    patches: int | None = None
+    area_mm2: dict[str, float] = {}
     missing_patches: list[tuple[int, int, int, int]] = []
     inked_patches: int | None = None
+    adaptation: Report | None = None
+    adapted_on: _Region | None = None
+    # A shift
+    reference: _Name = ""
     reference_sha256: str | None = None
-    centre_px: int | None = None
+    layer: str | None = None
+    ratio: float | None = None
+    adjusted_dsm: float | None = None
+    dsm_by_layer: dict[str, float] = {}
+    pixelcnn_distance: float | None = None
+    # A sweep
+    centre_px: PositiveInt | None = None
     fill: str = "black"
-    versions: dict[str, str]
-    device: str
-    precision: str
-    class_map_precision: str
+    most_patches: PositiveInt | None = None
+    is_complete: bool = True
+    versus: VersusRecord | None = None
+    is_versus_adapted: bool = False
 
     @property
-    def provenance(self) -> dict[str, Any]:
-        return self.model_dump(include={"versions", "device", "precision", "class_map_precision"})
+    def provenance(self) -> Record:
+        return self.model_dump(include={"versions", "device", "precision", "class_map_precision"}, exclude_none=True)
 
     @property
-    def basis(self) -> tuple:
+    def inked_count(self) -> int | None:
+        return self.inked_patches if self.tissue_only else 0
+
+    @property
+    def basis_key(self) -> tuple:
         """Records that share it share a grid and a model."""
         return self.model.sha256, self.slide.mpp, self.slide.icc, self.slide.edits, self.stride, self.tissue_only
 
 
-def read_run(path: Path) -> Run:
+def damaged(path: Path, cause: str) -> Error:
+    return Error(f"{path} cannot be used, since {cause}: restore it, or run the slide again.")
+
+
+def read_run(path: Path) -> RunRecord:
     subject = f"{path}, which should record a result on a slide,"
     try:
         if path.stat().st_size > _MAX_BYTES:
@@ -119,23 +169,23 @@ def read_run(path: Path) -> Run:
     with explaining_invalid(subject):
         if (version := _Versioned.model_validate(content).format_version) > FORMAT_VERSION:
             raise Error(f"{path} has format version {version}, newer than this release reads: upgrade napari-ttt.")
-        return Run.model_validate(content)
+        return RunRecord.model_validate(content)
 
 
 def record_paths(folder: Path) -> list[Path]:
-    """The slide's own first, then its regions' and their adaptations', in order."""
+    """The slide's own first, then its regions' and their adaptations', then those under other models, in order."""
+    others = sorted(folder.glob("other-*"), key=lambda other: (len(other.name), other.name))
+    return [path for each in (folder, *others) for path in _own_record_paths(each)]
+
+
+def _own_record_paths(folder: Path) -> list[Path]:
     places = [folder, *folder.glob("region-*"), *folder.glob("region-*/adapted-*")]
     places.sort(key=lambda place: [int(number) for number in re.findall(r"\d+", str(place.relative_to(folder)))])
     return [place / name for place in places for name in _RECORD_NAMES if (place / name).is_file()]
 
 
-def runs_on(slide: Slide, folder: Path) -> dict[Path, Run]:
-    """`folder` is the slide's result folder, or the one above it."""
-    return {path: run for path, run in runs_in_folder_of(slide, folder).items() if run.slide.is_of(slide)}
-
-
-def runs_in_folder_of(slide: Slide, folder: Path) -> dict[Path, Run]:
-    """With any that an earlier copy of the slide left there."""
+def runs_in_folder_of(slide: Slide, folder: Path) -> dict[Path, RunRecord]:
+    """`folder` is the slide's result folder, or the one above it. Any that an earlier copy left there come too."""
     if not os.path.isdir(folder):  # noqa: PTH112  (never raises)
         raise Error(f"{folder} is not a folder: choose one that Export or a command wrote.")
     found = [paths] if (paths := record_paths(folder)) else [*filter(None, map(record_paths, sorted(folder.iterdir())))]
@@ -148,5 +198,5 @@ def runs_in_folder_of(slide: Slide, folder: Path) -> dict[Path, Run]:
     if not any(run.slide.is_of(slide) for run in runs.values()):
         recorded = next(iter(runs.values())).slide
         other = scene_name(Path(recorded.name), recorded.scene, recorded.scene_count)
-        raise Error(f"These results are of another slide, {other}, than the open {slide.name}: open that one.")
+        raise Error(f"These results are of another slide, {other}, than {slide.name}: open that one.")
     return runs

@@ -1,6 +1,7 @@
 """napari-ttt context"""
 
 from argparse import Namespace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +14,12 @@ from napari_ttt.cli.slide_runs import SlideRuns, already_done, method_settings, 
 from napari_ttt.context.border import FILLS, Borders
 from napari_ttt.context.charts import labels_for_each
 from napari_ttt.context.files import CONTEXT_FILES, cancelled_folder, move_cancelled_aside, write_context
-from napari_ttt.context.sweep import ContextSweep, companion
+from napari_ttt.context.sweep import ContextSweep, companion, run_sweep
 from napari_ttt.data.collection import holds_patches
 from napari_ttt.data.labelled import has_labels, read_labelled, read_unlabelled
 from napari_ttt.data.patches import Patches
 from napari_ttt.errors import Error
-from napari_ttt.models.identity import describe_model
+from napari_ttt.models.identity import ModelIdentity, describe_model
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
 from napari_ttt.records import Record
@@ -103,17 +104,21 @@ def _sweep(
     record: Record,
     progress: Progress,
 ) -> str:
-    first = ContextSweep.empty(patches, runs.model, options.centre, options.fill)
-    sweeps = first.beside(companion(first, other) if other else None)
+    first = ContextSweep.blank(
+        patches, ModelIdentity.of(runs.model), Borders.of(runs.model.config, options.centre, options.fill)
+    )
+    sweeps = [first, companion(first, other)] if other else [first]
+    models = [runs.model, other] if other else [runs.model]
     try:
-        for sweep, its_labels in zip(sweeps.values(), labels_for_each(sweeps, truth), strict=True):
-            sweep.run(runs.runtime, progress, its_labels)
+        for number, its_labels in enumerate(labels_for_each(sweeps, truth)):
+            keep = partial(sweeps.__setitem__, number)
+            keep(run_sweep(sweeps[number], models[number], runs.runtime, progress, its_labels, keep))
     except KeyboardInterrupt:
-        if first.is_done.any():
+        if sweeps[0].is_done.any():
             if (folder / CONTEXT_FILES[-1]).exists():  # a part must not take the place of an earlier result
                 folder = cancelled_folder(folder)
             write_context(folder, sweeps, truth, record)
             print(f"What was finished is saved in {folder}.")
         raise
     write_context(folder, sweeps, truth, record)
-    return runs.saved(first.summary, folder, [sweep.model for sweep in sweeps.values()])
+    return runs.saved(sweeps[0].summary, folder, models)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from napari_ttt.adaptation.api import adapt, configure
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.analysis.accuracy import describe_accuracy
-from napari_ttt.analysis.writers import PREDICTION_FILES, write_prediction
+from napari_ttt.analysis.map_files import PREDICTION_FILES, write_class_map
 from napari_ttt.cli.cohort import CohortCommand, cohort_parser, exit_status, run_cohort
 from napari_ttt.cli.options import add_settings
 from napari_ttt.cli.slide_runs import SlideRun, method_settings
@@ -44,7 +44,7 @@ class Predicting(CohortCommand):
                 job.slide, model, job.region, self._method.name, self.options.seed, **job.keywords, **self._given
             )
         prediction = predict(job.slide, model, job.region, **job.keywords)
-        write_prediction(job.folder, prediction, job.record, model.report, self._geojson)
+        write_class_map(job.folder, prediction, job.record, model.report, self._geojson)
         truth = job.truth(prediction.boxes)
         score = "" if truth is None else describe_accuracy(truth, prediction.labels, unit=prediction.unit)
         return " ".join(filter(None, (f"{len(prediction.patches):,} patches.", str(model.report or ""), score)))

@@ -15,9 +15,8 @@ from napari_ttt.data.collection import collect
 from napari_ttt.models.pixelcnn import PixelCNN
 from napari_ttt.models.reference import Reference
 from napari_ttt.records import Record
-from napari_ttt.shift.crops import CropScorer
-from napari_ttt.shift.files import SHIFT_FILES, SHIFT_MAP_FILES, ShiftMap, write_shift, write_shift_map
-from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
+from napari_ttt.shift.files import SHIFT_FILES, SHIFT_MAP_FILES, write_score_map, write_shift
+from napari_ttt.shift.likelihood import likelihood_of, map_likelihood, recoloured_for
 from napari_ttt.shift.maps import map_shift
 from napari_ttt.shift.measure import measure_patches
 from napari_ttt.shift.reference import profile_reference, tissue_reference
@@ -87,12 +86,13 @@ class Measuring(CohortCommand):
             likelihood_of(recoloured_for(model, patches), pixelcnn, runtime, job.progress) if pixelcnn else None
         )
         if self.options.map:
-            columns = {"shift": map_shift(job.slide, model, job.region, reference=reference, **job.keywords).values}
+            scores = map_shift(job.slide, model, job.region, reference=reference, **job.keywords)
             if pixelcnn:
-                columns["log_likelihood"] = CropScorer(pixelcnn.network, runtime).score(
-                    recoloured_for(model, patches), job.progress
-                )
-            write_shift_map(job.folder, ShiftMap(patches, columns, reference.name, reference.digest), job.record)
+                keywords = {name: value for name, value in job.keywords.items() if name != "precision"}
+                scores = scores.joined(map_likelihood(job.slide, model, job.region, **keywords))
+            write_score_map(
+                job.folder, scores, {**job.record, "reference": reference.name, "reference_sha256": reference.digest}
+            )
         is_partial = len(shift.features) < len(sample_of(patches))
         write_shift(job.folder, shift, likelihood, {**job.record, "is_partial": is_partial})
         return shift.summary

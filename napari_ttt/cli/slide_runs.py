@@ -15,7 +15,7 @@ import numpy as np
 
 from napari_ttt.adaptation.api import configure
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.analysis.writers import describe_run
+from napari_ttt.analysis.basis import Basis
 from napari_ttt.cli.annotated import Annotated, add_annotation_options, annotations_for
 from napari_ttt.cli.options import add_slide_options, command_parser, given_model, given_opening, given_settings
 from napari_ttt.cli.progress_bar import progress_bar
@@ -24,6 +24,7 @@ from napari_ttt.data.slide_patches import SlidePatches, select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import claimed, clear_dead_drafts, explaining_unusable_paths, require_writable
 from napari_ttt.inference.engine import engine_for
+from napari_ttt.inference.prediction import provenance_of
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress
@@ -119,7 +120,9 @@ class SlideRuns:
             require_same_slide(folder, slide, own_records)
         annotated = annotations_for(slide, self.model, self.options)
         region = annotated.region if annotated else self._region
-        record = describe_run(slide, self.model, self.keywords, region)
+        record = Basis.of(slide, self.model, self.stride, not self.options.include_glass).record(
+            region
+        ) | provenance_of(self.model, self.runtime)
         return SlideRun(slide, self.model, region, annotated, {**self.keywords, "progress": progress}, folder, record)
 
     def with_request(self, record: Record, settings: Record, labels: np.ndarray | None) -> Record:

@@ -1,4 +1,4 @@
-"""The context paper's statistics that need labels. With two classes the second is positive; with more, each in turn."""
+"""A sweep's statistics that need labels. With two classes the second is positive; with more, each in turn."""
 
 from collections import Counter
 from typing import NamedTuple
@@ -13,7 +13,7 @@ METRICS = ("accuracy", "precision", "recall", "auc")
 
 class FirstChange(NamedTuple):
     context_px: int
-    kind: str  # such as "TP → FN"; with more than two classes, such as "right → wrong"
+    outcome: str  # such as "TP → FN"; with more than two classes, such as "right → wrong"
     true: int
     before: int
     after: int
@@ -22,7 +22,8 @@ class FirstChange(NamedTuple):
 def label_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
     """Labels of −1 are left out. A metric that the others do not define is NaN."""
     is_known = (labels >= 0) & ~np.isnan(probabilities[:, 0])
-    labels, probabilities = labels[is_known], probabilities[is_known]
+    labels = labels[is_known]
+    probabilities = probabilities[is_known]
     if len(labels) == 0:
         return dict.fromkeys(METRICS, np.nan)
     predicted = probabilities.argmax(1)
@@ -43,12 +44,12 @@ def label_metrics(labels: np.ndarray, probabilities: np.ndarray) -> dict[str, fl
 
 
 def metrics_by_size(sweep: ContextSweep, labels: np.ndarray) -> dict[str, np.ndarray]:
-    """(sizes,) each. Subtracting the first value gives the paper's gaps."""
+    """(sizes,) each. Subtracting the first value gives the gaps from full context."""
     by_size = [label_metrics(labels, probabilities) for probabilities in sweep.probabilities]
     return {name: np.array([metrics[name] for metrics in by_size]) for name in METRICS}
 
 
-def first_changes_by_kind(sweep: ContextSweep, labels: np.ndarray) -> Counter[FirstChange]:
+def first_changes_by_outcome(sweep: ContextSweep, labels: np.ndarray) -> Counter[FirstChange]:
     """Of the labelled patches that change once."""
 
     def outcome(true: int, predicted: int) -> str:

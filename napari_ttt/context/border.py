@@ -45,7 +45,8 @@ class Borders:
 
         As in the paper, a resized input takes the steps that are whole in both: 3 px of 96 are 7 px of 224.
         """
-        full, step = (self.side_px - self.centre_px) // 2, Fraction(self.input_px, self.side_px).denominator
+        full = (self.side_px - self.centre_px) // 2
+        step = Fraction(self.input_px, self.side_px).denominator
         if 1 < step <= _MAX_COARSE_STEP and full <= step * _MAX_STEPS:
             return np.r_[full:0:-step, 0]
         return np.unique(np.linspace(0, full, _MAX_STEPS + 1).round().astype(int))[::-1]
@@ -58,7 +59,8 @@ class Borders:
         """What the network is shown."""
         if width_px == 0:
             return pixels
-        images, kept = resize_input(pixels, self.input_px), slice(width_px, self.input_px - width_px)
+        images = resize_input(pixels, self.input_px)
+        kept = slice(width_px, self.input_px - width_px)
         if self.fill == "blur":
             shown = resize_input(resize_input(images.float(), _BLUR_CELLS), self.input_px).round().to(images.dtype)
         elif self.fill == "mean":  # of what is kept, so that it tells nothing of what is hidden

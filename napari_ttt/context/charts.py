@@ -1,11 +1,11 @@
-"""The context paper's figures as plain data, for the dock and for files alike."""
+"""A sweep's statistics as charts, for the dock and for files alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from napari_ttt.charts.chart import Chart
-from napari_ttt.context.accuracy import METRICS, first_changes_by_kind, metrics_by_size
+from napari_ttt.context.accuracy import METRICS, first_changes_by_outcome, metrics_by_size
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.names import relabel
 
@@ -17,41 +17,46 @@ def context_axis(sweeps: Sequence[ContextSweep]) -> tuple[str, list[np.ndarray]]
     return "Context (µm)", [sweep.context_um for sweep in sweeps]
 
 
-def labels_for_each(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> list[np.ndarray | None]:
+def labels_for_each(sweeps: Sequence[ContextSweep], labels: np.ndarray | None) -> list[np.ndarray | None]:
     """From the first model's classes to each one's own."""
-    every = list(sweeps.values())
-    return [None if labels is None else relabel(labels, every[0].classes, sweep.classes) for sweep in every]
+    return [None if labels is None else relabel(labels, sweeps[0].classes, sweep.classes) for sweep in sweeps]
 
 
-def context_charts(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> dict[str, Chart]:
+def context_charts(sweeps: Sequence[ContextSweep], labels: np.ndarray | None) -> dict[str, Chart]:
     """By title, over the sizes that are finished."""
-    finished = {name: sweep.finished_sizes() for name, sweep in sweeps.items()}
-    x_label, axes = context_axis(list(finished.values()))
+    finished = [sweep.finished_sizes() for sweep in sweeps]
+    x_label, axes = context_axis(finished)
     charts: dict[str, Chart] = {}
-
-    def add(title: str, y_label: str, name: str, x: np.ndarray, y: np.ndarray, x_label: str = x_label) -> None:
-        is_count = x_label == "Changes"  # otherwise, as in the paper, context shrinks to the right
-        charts.setdefault(title, Chart(x_label, y_label, is_reversed=not is_count, is_logarithmic=is_count)).lines[
-            name
-        ] = (x, y)
-
-    for (name, sweep), x, truth in zip(finished.items(), axes, labels_for_each(sweeps, labels), strict=True):
+    for sweep, x, truth in zip(finished, axes, labels_for_each(sweeps, labels), strict=True):
         if len(x) == 0:
             continue
-        stability = sweep.stability
-        counts = stability.patches_by_changes
-        add("Class differs from full context", "Patches", name, x, sweep.differing)
-        add("First changes, of patches that change once", "Patches", name, x, stability.first_changes(len(x)))
-        add("Changes for each patch", "Patches", name, np.arange(len(counts)), counts, "Changes")
-        if truth is None or not np.any(truth >= 0):
-            continue
-        metrics = metrics_by_size(sweep, truth)
-        for metric in METRICS:
-            title = f"{'AUC' if metric == 'auc' else metric.title()} gap"
-            add(title, "Gap from full context", name, x, metrics[metric] - metrics[metric][0])
-        by_kind: dict[str, np.ndarray] = {}
-        for change, count in first_changes_by_kind(sweep, truth).items():
-            by_kind.setdefault(change.kind, np.zeros(len(x), int))[sweep.context_px == change.context_px] += count
-        for kind in sorted(by_kind):
-            add(f"First changes by kind: {name}", "Patches", kind, x, by_kind[kind])
+        for title, chart in _charts_of(sweep, x_label, x, truth):
+            charts.setdefault(title, chart).lines.update(chart.lines)
     return charts
+
+
+def _charts_of(
+    sweep: ContextSweep, x_label: str, x: np.ndarray, truth: np.ndarray | None
+) -> Iterator[tuple[str, Chart]]:
+    def by_context(y_label: str, lines: dict[str, np.ndarray]) -> Chart:
+        return Chart(x_label, y_label, {name: (x, y) for name, y in lines.items()}, is_reversed=True)
+
+    stability = sweep.stability
+    yield "Class differs from full context", by_context("Patches", {sweep.name: sweep.differing})
+    first_changes = stability.first_changes(len(x))
+    yield "First changes, of patches that change once", by_context("Patches", {sweep.name: first_changes})
+    counts = stability.patches_by_changes
+    lines = {sweep.name: (np.arange(len(counts)), counts)}
+    yield "Changes for each patch", Chart("Changes", "Patches", lines, is_logarithmic=True)
+    if truth is None or not np.any(truth >= 0):
+        return
+    metrics = metrics_by_size(sweep, truth)
+    for metric in METRICS:
+        gaps = metrics[metric] - metrics[metric][0]
+        title = "AUC gap" if metric == "auc" else f"{metric.title()} gap"
+        yield title, by_context("Gap from full context", {sweep.name: gaps})
+    by_outcome: dict[str, np.ndarray] = {}
+    for change, count in first_changes_by_outcome(sweep, truth).items():
+        by_outcome.setdefault(change.outcome, np.zeros(len(x), int))[sweep.context_px == change.context_px] += count
+    if by_outcome:
+        yield f"First changes by kind: {sweep.name}", by_context("Patches", dict(sorted(by_outcome.items())))

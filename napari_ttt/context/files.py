@@ -1,20 +1,21 @@
 """Context sweeps as tables."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from napari_ttt.charts.drawing import plot_charts
-from napari_ttt.context.accuracy import METRICS, first_changes_by_kind, metrics_by_size
+from napari_ttt.context.accuracy import METRICS, first_changes_by_outcome, metrics_by_size
 from napari_ttt.context.charts import context_charts, labels_for_each
-from napari_ttt.context.stability import KINDS
+from napari_ttt.context.stability import CATEGORIES
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.data.patches import FilePatches
+from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.files import replacing, unused_path
 from napari_ttt.records import Record, read_json, write_record
-from napari_ttt.tables import BOX_COLUMNS, as_cell_text, number_cell, probability_columns, write_table
+from napari_ttt.tables import BOX_COLUMNS, USUAL_DIGITS, as_cell_text, number_cell, probability_columns, write_table
 
 CONTEXT_FILES = (
     "context.csv",
@@ -27,38 +28,39 @@ CONTEXT_FILES = (
 )
 
 
-def write_context(folder: Path, sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None, run: Record) -> None:
-    """`sweeps` is one by its model's name, and perhaps a second on the same patches. −1 is no label."""
-    first, *others = sweeps.values()
-    place_columns = ["file"] if isinstance(first.patches, FilePatches) else list(BOX_COLUMNS)
-    named = [
-        (as_cell_text(name), sweep, truth)
-        for (name, sweep), truth in zip(sweeps.items(), labels_for_each(sweeps, labels), strict=True)
-    ]
+def write_context(
+    folder: Path, sweeps: Sequence[ContextSweep], labels: np.ndarray | None, run: Record, digits: int = USUAL_DIGITS
+) -> None:
+    """`sweeps` is the model's, and perhaps a second one's on the same patches. −1 is no label."""
+    first = sweeps[0]
+    position_columns = ["file"] if isinstance(first.patches, FilePatches) else list(BOX_COLUMNS)
+    labelled = list(zip(sweeps, labels_for_each(sweeps, labels), strict=True))
     record = {**run, **first.provenance, **_describe(first), "fill": first.borders.fill}
-    for name, other in list(sweeps.items())[1:]:
-        shared = first.stability.swinging_in_both(other.stability)
+    if isinstance(first.patches, SlidePatches):
+        record["inked_patches"] = first.patches.inked_count
+    for second in sweeps[1:]:
         record["versus"] = {
-            "name": name,
-            "sha256": other.model.fingerprint,
-            **_describe(other),
-            "swinging_in_both": shared,
+            "name": second.name,
+            "sha256": second.model.fingerprint,
+            "model": second.model.record,
+            "provenance": second.provenance,
+            **_describe(second),
+            "swinging_in_both": first.stability.swinging_in_both(second.stability),
         }
     with replacing(folder, CONTEXT_FILES) as draft:
-        for name, sweep in zip(CONTEXT_FILES, (first, *others), strict=False):
-            header = [*place_columns, "context_px", *probability_columns(sweep.classes)]
-            write_table(draft / name, header, _probability_rows(sweep))
-        header = ["model", *place_columns, "stability", "changes", "first_change_px"]
-        write_table(draft / "context-patches.csv", header, (row for each in named for row in _patch_rows(*each[:2])))
+        for name, sweep in zip(CONTEXT_FILES, sweeps, strict=False):
+            header = [*position_columns, "context_px", *probability_columns(sweep.classes)]
+            write_table(draft / name, header, _probability_rows(sweep, digits))
+        header = ["model", *position_columns, "stability", "changes", "first_change_px"]
+        write_table(draft / "context-patches.csv", header, (row for sweep in sweeps for row in _patch_rows(sweep)))
         header = ["model", "context_px", "context_um", "differ_from_full", "first_changes"]
-        if has_labels := labels is not None:
+        if labels is not None:
             header += [*METRICS, *(f"{name}_gap" for name in METRICS)]
-        write_table(draft / "context-sizes.csv", header, (row for each in named for row in _size_rows(*each)))
-        if has_labels:
+        write_table(draft / "context-sizes.csv", header, (row for each in labelled for row in _size_rows(*each)))
+        if labels is not None:
             header = ["model", "context_px", "kind", "true", "from", "to", "patches"]
-            write_table(
-                draft / "context-first-changes.csv", header, (row for each in named for row in _kind_rows(*each))
-            )
+            rows = (row for each in labelled for row in _first_change_rows(*each))
+            write_table(draft / "context-first-changes.csv", header, rows)
         plot_context(sweeps, labels).savefig(draft / "context.png", dpi=110)
         write_record(draft / "context.json", record)
 
@@ -80,10 +82,9 @@ def move_cancelled_aside(folder: Path) -> None:
             (folder / name).rename(aside / name)
 
 
-def plot_context(sweeps: Mapping[str, ContextSweep], labels: np.ndarray | None) -> Figure:
-    shares = ", ".join(f"{name} {sweep.stability.consistent_share:.1%}" for name, sweep in sweeps.items())
-    first = next(iter(sweeps.values()))
-    title = f"{len(first.patches):,} patches with a {first.borders.fill} border. Consistent: {shares}"
+def plot_context(sweeps: Sequence[ContextSweep], labels: np.ndarray | None) -> Figure:
+    shares = ", ".join(f"{sweep.name} {sweep.stability.consistent_share:.1%}" for sweep in sweeps)
+    title = f"{len(sweeps[0].patches):,} patches with a {sweeps[0].borders.fill} border. Consistent: {shares}"
     return plot_charts(context_charts(sweeps, labels), title)
 
 
@@ -97,45 +98,43 @@ def _describe(sweep: ContextSweep) -> Record:
     }
 
 
-def _places(sweep: ContextSweep) -> Sequence:
+def _positions(sweep: ContextSweep) -> Sequence:
     if isinstance(sweep.patches, FilePatches):
         return [[as_cell_text(name)] for name in sweep.patches.names]
     return sweep.boxes  # type: ignore[return-value]
 
 
-def _probability_rows(sweep: ContextSweep) -> Iterator[list]:
-    places = _places(sweep)
+def _probability_rows(sweep: ContextSweep, digits: int) -> Iterator[list]:
+    positions = _positions(sweep)
+    as_text = f"{{:.{digits}g}}".format
     for size, probabilities, is_done in zip(sweep.context_px, sweep.probabilities, sweep.is_done, strict=True):
         for index in np.flatnonzero(is_done).tolist():
-            yield [*places[index], size, *map("{:.6g}".format, probabilities[index].tolist())]
+            yield [*positions[index], size, *map(as_text, probabilities[index].tolist())]
 
 
-def _patch_rows(name: str, sweep: ContextSweep) -> Iterator[list]:
-    places, stability = _places(sweep), sweep.stability
-    for place, kind, changes, first in zip(
-        places, stability.kinds, stability.changes, stability.first_change, strict=True
-    ):
-        if kind >= 0:
-            yield [name, *place, KINDS[kind], changes, sweep.context_px[first] if changes else ""]
+def _patch_rows(sweep: ContextSweep) -> Iterator[list]:
+    stability = sweep.stability
+    name = as_cell_text(sweep.name)
+    columns = (_positions(sweep), stability.categories, stability.changes, stability.first_change)
+    for position, category, changes, first_change in zip(*columns, strict=True):
+        if category >= 0:
+            yield [name, *position, CATEGORIES[category], changes, sweep.context_px[first_change] if changes else ""]
 
 
-def _size_rows(name: str, sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
+def _size_rows(sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
     sweep = sweep.finished_sizes()
     if len(sweep.context_px) == 0:
         return
-    columns = [
-        sweep.context_px,
-        sweep.context_um,
-        sweep.differing,
-        sweep.stability.first_changes(len(sweep.context_px)),
-    ]
+    first_changes = sweep.stability.first_changes(len(sweep.context_px))
+    columns = [sweep.context_px, sweep.context_um, sweep.differing, first_changes]
     if labels is not None:
         metrics = metrics_by_size(sweep, labels).values()
         columns += [*metrics, *(values - values[0] for values in metrics)]
-    yield from ([name, *map(number_cell, row)] for row in zip(*columns, strict=True))
+    yield from ([as_cell_text(sweep.name), *map(number_cell, row)] for row in zip(*columns, strict=True))
 
 
-def _kind_rows(name: str, sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
-    counts = first_changes_by_kind(sweep, labels) if labels is not None else {}
-    for (size, kind, *classes), count in sorted(counts.items(), reverse=True):
-        yield [name, size, kind, *(as_cell_text(sweep.classes[label]) for label in classes), count]
+def _first_change_rows(sweep: ContextSweep, labels: np.ndarray | None) -> Iterator[list]:
+    counts = first_changes_by_outcome(sweep, labels) if labels is not None else {}
+    for (size, outcome, *classes), count in sorted(counts.items(), reverse=True):
+        names = [as_cell_text(sweep.classes[label]) for label in classes]
+        yield [as_cell_text(sweep.name), size, outcome, *names, count]

@@ -1,10 +1,10 @@
-"""The paper's statistics that need no labels. A change is a different class at neighbouring context sizes."""
+"""A sweep's statistics that need no labels. A change is a different class at neighbouring context sizes."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-KINDS = ("stable", "changed once", "swinging")
+CATEGORIES = ("stable", "changed once", "swinging")
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,14 +17,14 @@ class Stability:
     second_class: np.ndarray  # after the first change
 
     @property
-    def kinds(self) -> np.ndarray:
-        """Indices into KINDS; −1 where nothing is finished."""
+    def categories(self) -> np.ndarray:
+        """Indices into CATEGORIES; −1 where nothing is finished."""
         return np.where(self.first_class < 0, -1, self.changes.clip(max=2))
 
     @property
     def counts(self) -> np.ndarray:
-        """Of each of KINDS."""
-        return np.bincount(self.kinds + 1, minlength=4)[1:]
+        """Of each of CATEGORIES."""
+        return np.bincount(self.categories + 1, minlength=4)[1:]
 
     @property
     def consistent_share(self) -> float:
@@ -58,11 +58,11 @@ def stability_of(probabilities: np.ndarray, is_done: np.ndarray) -> Stability:
     changes = np.zeros(probabilities.shape[1], int)
     first_change, first_class, second_class, last = np.full((4, len(changes)), -1, np.int16)
     for size, is_known in enumerate(is_done):
-        is_known = is_known.copy()  # a running sweep goes on filling it in
         classes = np.where(is_known, probabilities[size].argmax(1), last)
         has_changed = (classes != last) & (last >= 0)
         is_first = has_changed & (changes == 0)
-        first_change[is_first], second_class[is_first] = size, classes[is_first]
+        first_change[is_first] = size
+        second_class[is_first] = classes[is_first]
         first_class[last < 0] = classes[last < 0]
         changes += has_changed
         last = classes

@@ -1,5 +1,7 @@
 """Checking what the slide calls are given."""
 
+from numbers import Integral
+
 from napari_ttt.errors import Error
 from napari_ttt.models.model import Model
 from napari_ttt.slides.region import Region
@@ -17,6 +19,11 @@ def check_place(slide: object, region: object) -> None:
         raise _wrong("slide", slide, "open_slide(path)")
     if not isinstance(region, Region | None):
         raise _wrong("region", region, "Region.box(x, y, width, height), or None")
+
+
+def check_seed(seed: object) -> None:
+    if not isinstance(seed, Integral) or int(seed) < 0:
+        raise Error(f"A seed of {seed} cannot be used: give a whole number, 0 or more.")
 
 
 def _wrong(name: str, value: object, way: str) -> Error:

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from napari_ttt.analysis.colours import Key, by_label, by_share, by_tissue_kind, class_colours, tissue_key
-from napari_ttt.inference.prediction import Prediction
+from napari_ttt.inference.patch_map import PatchMap
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
@@ -21,18 +21,19 @@ _MAP_OPACITY = 0.5
 
 
 def plot_maps(
-    slide: Slide, maps: Mapping[str, Prediction | None], bounds: Sequence[float], outlines: Sequence[Region] = ()
+    slide: Slide, maps: Mapping[str, PatchMap | None], bounds: Sequence[float], outlines: Sequence[Region] = ()
 ) -> Figure:
     """The tissue in level-0 `bounds` (left, top, right, bottom), once under each map. `outlines` are numbered."""
     pixels, extent = _tissue(slide, bounds)
-    (left, top, right, bottom), (mpp_x, mpp_y) = bounds, slide.require_mpp_xy()
+    left, top, right, bottom = bounds
+    mpp_x, mpp_y = slide.require_mpp_xy()
     width = 12 / max(2, len(maps))
     height = float(np.clip(width * (bottom - top) * mpp_y / (right - left) / mpp_x, 1.5, 8))
     figure = Figure((width * len(maps), height + 0.7), layout="constrained")
-    for axes, (title, prediction) in zip(figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True):
+    for axes, (title, class_map) in zip(figure.subplots(1, len(maps), squeeze=False)[0], maps.items(), strict=True):
         axes.imshow(pixels, extent=extent)
-        if prediction:
-            _draw_map(axes, prediction)
+        if class_map:
+            _draw_map(axes, class_map)
         for number, region in enumerate(outlines, 1):
             for ring in shapely.get_rings(shapely.get_parts(region.geometry)):
                 axes.plot(*ring.xy, color="black", linewidth=1)
@@ -79,12 +80,14 @@ def _draw_legend(figure: Figure, key: Key) -> None:
         text.set(parse_math=False, fontsize=8)
 
 
-def _draw_map(axes: Axes, prediction: Prediction) -> None:
-    grid, cells = prediction.patches.grid.painted, prediction.patches.painted_cells
-    first, end = cells.min(0), cells.max(0) + 1
+def _draw_map(axes: Axes, class_map: PatchMap) -> None:
+    grid = class_map.patches.grid.painted
+    cells = class_map.patches.painted_cells
+    first = cells.min(0)
+    end = cells.max(0) + 1
     labels = np.full(end - first, -1, np.int16)
-    labels[tuple((cells - first).T)] = prediction.labels
-    _draw_cells(axes, by_label(labels, class_colours(len(prediction.classes))), grid, first)
+    labels[tuple((cells - first).T)] = class_map.labels
+    _draw_cells(axes, by_label(labels, class_colours(len(class_map.classes))), grid, first)
 
 
 def _draw_cells(axes: Axes, colours: np.ndarray, grid: Grid, first_cell: np.ndarray) -> None:
@@ -98,9 +101,11 @@ def _tissue(slide: Slide, bounds: Sequence[float]) -> tuple[np.ndarray, tuple[fl
     corners = np.reshape(bounds, (2, 2))
     for number, level in enumerate(slide.levels):
         downsample = np.array([slide.width / level.width, slide.height / level.height])
-        first, end = np.floor(corners[0] / downsample).astype(int), np.ceil(corners[1] / downsample).astype(int)
+        first = np.floor(corners[0] / downsample).astype(int)
+        end = np.ceil(corners[1] / downsample).astype(int)
         if max(end - first) <= _PICTURE_PX or number == len(slide.levels) - 1:
             break
-    (left, top), (right, bottom) = first * downsample, end * downsample
+    left, top = first * downsample
+    right, bottom = end * downsample
     x, y, width, height = np.r_[first, end - first].tolist()
     return slide.read_for_viewing(x, y, width, height, number), (left, right, bottom, top)

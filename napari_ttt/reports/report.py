@@ -2,6 +2,7 @@
 
 import base64
 import io
+import os
 from importlib import resources
 from pathlib import Path
 from typing import Any
@@ -11,13 +12,18 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from napari_ttt.analysis.accuracy import describe_accuracy
+from napari_ttt.analysis.analysis import Analysis
+from napari_ttt.analysis.basis import Basis
 from napari_ttt.analysis.colours import class_colours
-from napari_ttt.analysis.slide_results import Adaptation, RegionResults, SlideResults
+from napari_ttt.analysis.region import RegionAnalysis
+from napari_ttt.analysis.work import Recipe
 from napari_ttt.charts.drawing import plot_charts
 from napari_ttt.context.files import plot_context
 from napari_ttt.data.slide_patches import grid_for, judge_grid
+from napari_ttt.errors import Error
 from napari_ttt.files import replacing
-from napari_ttt.inference.prediction import Prediction, describe_changes
+from napari_ttt.inference.patch_map import PatchMap, describe_changes
+from napari_ttt.models.model import Report
 from napari_ttt.reports.figures import plot_maps, plot_tissue
 from napari_ttt.shift.charts import SHIFT_CHARTS, Evidence, Variant
 from napari_ttt.slides.overview.segmentation import Kind
@@ -25,76 +31,119 @@ from napari_ttt.slides.overview.segmentation import Kind
 REPORT_FILE = "report.html"
 
 
-def write_report(path: Path, results: SlideResults) -> None:
-    slide, (x, y, width, height) = results.slide, results.slide.bounds
-    maps = {"Tissue": None, **({"Classes, as the model is": results.whole} if results.whole else {})}
-    overview = plot_maps(slide, maps, (x, y, x + width, y + height), [each.region for each in results.regions])
+def write_report(results: Analysis, path: str | os.PathLike[str]) -> None:
+    """Write one HTML page with the maps, areas, verdicts and context curves. It holds its pictures, and loads nothing.
+
+    Parameters
+    ----------
+    results : Analysis
+        From `analyse` or `load_results`.
+    path : path
+        The file, which appears whole or not at all. It replaces any of that name.
+
+    Examples
+    --------
+    >>> ttt.write_report(ttt.analyse(slide, model, region, centre=140), "report.html")
+    """
+    if not isinstance(results, Analysis):
+        raise Error(f"The results cannot be a {type(results).__name__}: pass what analyse or load_results gives.")
+    path = Path(path).expanduser()
+    x, y, width, height = results.slide.bounds
+    whole = results.complete(results.class_map_step)
+    regions = results.regions
+    # Where the slide is itself a region, that section has its map.
+    shows_whole = whole is not None and not any(each.before is whole for each in regions)
+    maps = {"Tissue": None, **({"Classes, as the model is": whole} if shows_whole else {})}
+    overview = plot_maps(results.slide, maps, (x, y, x + width, y + height), [each.region for each in regions])
+    first_map = whole or next((found for each in regions for found in _maps_of(each).values()), None)
     template = resources.files(__package__).joinpath("report.html.jinja").read_text(encoding="utf-8")
     page = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(template)
     html = page.render(
-        run=results.describe(),
-        config=results.model.config,
+        run=results.basis.record() | (first_map.provenance if first_map else {}),
+        config=results.basis.model.config,
         overview=_picture(overview, "jpeg"),
-        left_out=_left_out_picture(results),
-        areas=_areas({"Area": results.whole}) if results.whole else None,
-        missing=results.whole.left_out_note if results.whole else "",
-        regions=[_describe(results, each) for each in results.regions],
+        left_out=_left_out_picture(results.basis),
+        areas=_areas({"Area": whole}) if whole and shows_whole else None,
+        missing=whole.left_out_note if whole and shows_whole else "",
+        regions=[_describe(each) for each in regions],
     )
     with replacing(path.parent, [path.name]) as draft:
         (draft / path.name).write_text(html, encoding="utf-8")
 
 
-def _left_out_picture(results: SlideResults) -> str | None:
-    if not results.options["tissue_only"]:
+def _left_out_picture(basis: Basis) -> str | None:
+    if not basis.tissue_only:
         return None
-    slide, config = results.slide, results.model.config
-    grid = grid_for(slide, config, max(results.options["stride"], config.labelled_pixels))
-    kinds = judge_grid(slide, config, grid)
-    return _picture(plot_tissue(slide, grid, kinds), "jpeg") if kinds.max() > Kind.TISSUE else None
+    config = basis.model.config
+    grid = grid_for(basis.slide, config, max(basis.stride, config.labelled_pixels))
+    kinds = judge_grid(basis.slide, config, grid)
+    return _picture(plot_tissue(basis.slide, grid, kinds), "jpeg") if kinds.max() > Kind.TISSUE else None
 
 
-def _describe(results: SlideResults, found: RegionResults) -> dict[str, Any]:
-    before = found.before
-    assert before is not None
-    adapted = [each for each in found.adaptations if not each.report.declined]
-    maps = {"Unadapted": before}
+def _maps_of(found: RegionAnalysis) -> dict[str, PatchMap]:
+    maps = {"Unadapted": found.before} if found.before else {}
+    adapted = [each for each in found.adaptations if not (each.report.declined and found.before)]
     for number, each in enumerate(adapted, 1):
-        maps[f"Adapted{f' {number}' if len(adapted) > 1 else ''} ({each.report.method})"] = each.after
-    boxes = before.boxes
-    bounds = (*boxes[:, :2].min(0), *(boxes[:, :2] + boxes[:, 2:]).max(0))
-    shift_picture = None
-    if found.shift:
-        variant = next((Variant("Adapted", each.seen) for each in reversed(adapted) if each.seen), None)
-        charts = {
-            title: chart(Evidence(found.shift, found.likelihood, variant)) for title, chart in SHIFT_CHARTS.items()
-        }
-        shift_picture = _picture(plot_charts({title: chart for title, chart in charts.items() if chart.lines}))
-    labels = [each.labels for each in maps.values()]
+        title = f"Adapted {number}" if len(adapted) > 1 else "Adapted"
+        maps[f"{title} ({each.report.method})"] = each.after
+    return maps
+
+
+def _describe(found: RegionAnalysis) -> dict[str, Any]:
+    recipes = [attempt.recipe for attempt in found.trials.attempts]
     return {
         "bounds": [round(edge) for edge in found.region.bounds],
-        "patches": len(before.patches),
-        "missing": before.left_out_note,
-        "maps": _picture(plot_maps(results.slide, {"Tissue": None, **maps}, bounds), "jpeg"),
-        "areas": _areas(maps),
-        "adaptations": [(each.report, _describe_adaptation(before, each)) for each in found.adaptations],
-        "accuracy": None if found.truth is None else describe_accuracy(found.truth, *labels, unit=before.unit),
+        "maps": _describe_maps(found),
+        "adaptations": [*filter(None, (_describe_adaptation(found, recipe) for recipe in recipes))],
         "shift": found.shift,
-        "shift_picture": shift_picture,
-        "sweep": next(iter(found.sweeps.values()), None),
+        "shift_picture": _shift_picture(found),
+        "sweep": found.sweep,
         "context_picture": _picture(plot_context(found.sweeps, found.sweep_truth)) if found.sweeps else None,
     }
 
 
-def _describe_adaptation(before: Prediction, adaptation: Adaptation) -> str:
+def _describe_maps(found: RegionAnalysis) -> dict[str, Any] | None:
+    maps = _maps_of(found)
+    if not maps:
+        return None
+    first = next(iter(maps.values()))
+    boxes = first.boxes
+    bounds = (*boxes[:, :2].min(0), *(boxes[:, :2] + boxes[:, 2:]).max(0))
+    labels = [each.labels for each in maps.values()]
+    return {
+        "patches": len(first.patches),
+        "missing": first.left_out_note,
+        "picture": _picture(plot_maps(found.analysis.slide, {"Tissue": None, **maps}, bounds), "jpeg"),
+        "areas": _areas(maps),
+        "accuracy": None if found.truth is None else describe_accuracy(found.truth, *labels, unit=first.unit),
+    }
+
+
+def _describe_adaptation(found: RegionAnalysis, recipe: Recipe) -> tuple[Report, str] | None:
+    adaptation = found.adaptation_by(recipe)
+    if adaptation is None:
+        return None
     if adaptation.report.declined:
-        return "Not adapted."
-    changes = describe_changes(before, adaptation.after)
-    return f"{changes} Checked by eye: {adaptation.marks}." if adaptation.marks else changes
+        return adaptation.report, "Not adapted."
+    changes = describe_changes(found.before, adaptation.after) if found.before else "Adapted."
+    review = found.review_of(recipe)
+    return adaptation.report, f"{changes} Checked by eye: {review.summary}." if review and review.gain else changes
 
 
-def _areas(maps: dict[str, Prediction]) -> dict[str, Any]:
-    classes, areas = next(iter(maps.values())).classes, np.array([each.areas_mm2 for each in maps.values()])
-    colours, shares = class_colours(len(classes)), areas / areas.sum(1, keepdims=True)
+def _shift_picture(found: RegionAnalysis) -> str | None:
+    if not (found.shift and found.shift.is_complete):
+        return None
+    adapted = found.trials.shown and found.features_by(found.trials.shown)
+    evidence = Evidence(found.shift, found.likelihood, Variant("Adapted", adapted) if adapted else None)
+    charts = {title: chart(evidence) for title, chart in SHIFT_CHARTS.items()}
+    return _picture(plot_charts({title: chart for title, chart in charts.items() if chart.lines}))
+
+
+def _areas(maps: dict[str, PatchMap]) -> dict[str, Any]:
+    classes = next(iter(maps.values())).classes
+    colours = class_colours(len(classes))
+    areas = np.array([each.areas_mm2 for each in maps.values()])
+    shares = areas / areas.sum(1, keepdims=True)
     rows = [
         (bytes(colour).hex(), name, [f"{area:.3g} mm² ({share:.0%})" for area, share in zip(*values, strict=True)])
         for colour, name, *values in zip(colours, classes, areas.T, shares.T, strict=True)
@@ -102,6 +151,7 @@ def _areas(maps: dict[str, Prediction]) -> dict[str, Any]:
     return {"titles": list(maps), "rows": rows}
 
 
-def _picture(figure: Figure, kind: str = "png") -> str:
-    figure.savefig(content := io.BytesIO(), format=kind, dpi=100)
-    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
+def _picture(figure: Figure, file_type: str = "png") -> str:
+    content = io.BytesIO()
+    figure.savefig(content, format=file_type, dpi=100)
+    return f"data:image/{file_type};base64,{base64.b64encode(content.getvalue()).decode()}"

@@ -22,7 +22,7 @@ class Variant:
     """The same region, adapted or simulated."""
 
     name: str
-    seen: FeatureSample
+    sample: FeatureSample
     ratio: float | None = None
     likelihood: Likelihood | None = None
 
@@ -35,11 +35,11 @@ class Evidence:
     rank: int = 1  # of the filter to show, from the most shifted
 
     def features(self, layer: str) -> dict[str, np.ndarray]:
-        others = {self.variant.name: self.variant.seen.features[layer]} if self.variant else {}
-        return {"Region": self.shift.seen.features[layer], **others}
+        others = {self.variant.name: self.variant.sample.features[layer]} if self.variant else {}
+        return {"Region": self.shift.at(layer).features, **others}
 
     def distances(self, layer: str) -> dict[str, np.ndarray]:
-        source = self.shift.reference.features[layer]
+        source = self.shift.at(layer).source_features
         return {name: wasserstein_per_filter(source, values) for name, values in self.features(layer).items()}
 
 
@@ -68,24 +68,24 @@ def _by_layer(evidence: Evidence) -> Chart:
 
 
 def _among_unshifted(evidence: Evidence) -> Chart:
-    shift, variant, labels = (
-        evidence.shift,
-        evidence.variant,
-        ("Shift ratio (1 is the usual limit)", "Share of regions"),
-    )
+    shift = evidence.shift
+    variant = evidence.variant
+    labels = ("Shift ratio (1 is the usual limit)", "Share of regions")
     if shift.ratio is None:
         return Chart(*labels, note=shift.headline)
     lines = histograms({"Unshifted regions": shift.null_distribution})
     ratios = {"Region": shift.ratio, **({variant.name: variant.ratio} if variant and variant.ratio else {})}
     lines |= {name: (np.full(2, ratio), np.array([0, 0.2])) for name, ratio in ratios.items()}
-    further, count = np.count_nonzero(shift.null_distribution >= shift.ratio), len(shift.null_distribution)
+    further = np.count_nonzero(shift.null_distribution >= shift.ratio)
+    count = len(shift.null_distribution)
     return Chart(*labels, lines, f"{further} of {count} source regions of this size and mix are further.")
 
 
 def _likelihood(evidence: Evidence) -> Chart:
-    likelihood, variant = evidence.likelihood, evidence.variant
+    likelihood = evidence.likelihood
+    variant = evidence.variant
     labels = ("Log-likelihood of a crop (nats a sub-pixel)", "Share of crops")
-    if likelihood is None:
+    if likelihood is None or not likelihood.is_complete:
         return Chart(*labels)
     measured = {"Region": likelihood, **({variant.name: variant.likelihood} if variant and variant.likelihood else {})}
     lines = histograms({"Source": likelihood.source_values, **{name: each.values for name, each in measured.items()}})

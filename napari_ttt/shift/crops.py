@@ -11,7 +11,7 @@ from napari_ttt.data.patches import Patches
 from napari_ttt.data.reading import backing_off, map_chunks, require_intact
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.pixelcnn import CROP_PX, PixelCNNNetwork
-from napari_ttt.progress import Progress, ProgressUpdate, silent
+from napari_ttt.progress import Progress, counted, silent
 
 _CPU_BATCH_CROPS = 8
 _GPU_BATCH_CROPS = 1024
@@ -45,15 +45,11 @@ class CropScorer:
         chunks = order(patches.chunks(max(64, self._batch_size)))
         return map_chunks(self.run, patches, chunks, reading_device(self._runtime.device))
 
-    def score(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
-        values, done = np.full(len(patches), np.nan, np.float32), 0
-        for indices, part in self.stream(patches):
-            values[indices] = part
-            done += len(indices)
-            progress(ProgressUpdate("Scoring likelihood", done, len(patches)))
-        require_intact(done)
-        return values
-
     def score_intact(self, patches: Patches, progress: Progress = silent) -> np.ndarray:
-        values = self.score(patches, progress)
-        return values[~np.isnan(values)]
+        """In the patches' order, without those on damaged tiles."""
+        values = np.full(len(patches), np.nan, np.float32)
+        for indices, part in counted(self.stream(patches), progress, "Scoring likelihood", len(patches)):
+            values[indices] = part
+        intact = values[~np.isnan(values)]
+        require_intact(len(intact))
+        return intact

@@ -1,7 +1,6 @@
 """Measuring a region's shift from the model's profile, or from other tissue."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -17,7 +16,7 @@ from napari_ttt.models.reference import FeatureSample, Reference
 from napari_ttt.progress import Progress, silent
 from napari_ttt.shift.dsm import wasserstein_per_filter
 from napari_ttt.shift.reference import resolve_reference
-from napari_ttt.shift.sampling import classify_and_survey, sample_of
+from napari_ttt.shift.sampling import sample_features, sample_of
 from napari_ttt.shift.verdict import (
     MIN_PATCHES,
     Verdict,
@@ -39,38 +38,61 @@ _HEADLINES = {
 
 @dataclass(frozen=True, eq=False)
 class Shift:
+    """How far some tissue is from a reference.
+
+    Attributes
+    ----------
+    verdict : str
+        "none", "mild", "strong" or "too-few-patches".
+    score : float
+        The Domain Shift Metric (DSM) at `layer`. `score_by_layer` has it at every stage.
+    ratio : float or None
+        The class-matched distance, over the most that unshifted regions show.
+    adjusted_score : float or None
+        The last stage's DSM, less what size and class mix explain.
+    distances : (filters,) array
+    features, source_features : (patches, filters) array
+    """
+
     layer: str
-    ratio: float | None  # the class-matched distance over the most that unshifted regions show
-    adjusted_score: float | None  # the last stage's DSM, less what size and class mix explain
-    null_distribution: np.ndarray = field(repr=False)
+    ratio: float | None
+    adjusted_score: float | None
+    score_by_layer: dict[str, float] = field(repr=False)
+    reference_name: str
+    reference_digest: str = field(repr=False)
+    patch_count: int
+    # The files of a command hold only the distances at `layer`, and none of the rest.
     distances_by_layer: dict[str, np.ndarray] = field(repr=False)
-    seen: FeatureSample = field(repr=False)
-    reference: Reference = field(repr=False)
+    null_distribution: np.ndarray = field(default_factory=lambda: np.empty(0), repr=False)  # of the ratio
+    sample: FeatureSample | None = field(default=None, repr=False)
+    reference: Reference | None = field(default=None, repr=False, compare=False)  # its digest stands for it
 
     def at(self, layer: str) -> Self:
         return replace(self, layer=layer)
 
     @property
+    def is_complete(self) -> bool:
+        return self.sample is not None and self.reference is not None
+
+    def require_evidence(self) -> tuple[FeatureSample, Reference]:
+        if self.sample is None or self.reference is None:
+            raise Error("These results were saved without their features: call measure_shift for those.")
+        return self.sample, self.reference
+
+    @property
     def features(self) -> np.ndarray:
-        """(patches, filters)."""
-        return self.seen.features[self.layer]
+        return self.require_evidence()[0].features[self.layer]
 
     @property
     def source_features(self) -> np.ndarray:
-        return self.reference.features[self.layer]
+        return self.require_evidence()[1].features[self.layer]
 
     @property
     def distances(self) -> np.ndarray:
-        """(filters,)."""
         return self.distances_by_layer[self.layer]
-
-    @cached_property
-    def score_by_layer(self) -> dict[str, float]:
-        return {layer: float(distances.mean()) for layer, distances in self.distances_by_layer.items()}
 
     @property
     def score(self) -> float:
-        """The paper's DSM."""
         return self.score_by_layer[self.layer]
 
     @property
@@ -107,7 +129,30 @@ def measure_shift(
     precision: str | None = None,
     progress: Progress = silent,
 ) -> Shift:
-    """Compare the region with `reference`, by default the model's profile, at `layer`, by default the last stage."""
+    """Measure how far the region is from the model's training data, or from other tissue.
+
+    Parameters
+    ----------
+    slide, model, region
+        As for `predict`.
+    reference : optional
+        A slide, (slide, region), the path of a slide or of a folder or list of patches, or a list of those.
+        By default, the model's profile. An adapted model sees it as the original did.
+    layer : str, optional
+        Where the DSM is taken. By default, the encoder's last stage.
+    stride, tissue_only, device, precision, progress
+        As for `predict`.
+
+    Returns
+    -------
+    Shift
+        With `.verdict`, and the Domain Shift Metric as `.score`.
+
+    Examples
+    --------
+    >>> ttt.measure_shift(slide, model, region, reference=(slide, region)).verdict
+    'none'
+    """
     check_arguments(slide, model, region)
     runtime = choose_runtime(device, precision)
     patches = select_patches(slide, model.config, region, stride, tissue_only)
@@ -130,26 +175,45 @@ def measure_patches(
             f"The profile of {model.name} holds {', '.join(reference.features)} and not {layer}: "
             f"give a reference, or add it with napari-ttt profile --layers {layer}."
         )
-    _, seen = classify_and_survey(sample_of(patches), model.network, runtime, progress, [layer] if layer else [])
-    shift = compare(seen, reference, model)
+    sample, _ = sample_features(sample_of(patches), model, runtime, progress, [layer] if layer else [])
+    shift = compare(sample, reference, model)
     return shift.at(layer) if layer else shift
 
 
-def compare(seen: FeatureSample, reference: Reference, model: Model) -> Shift:
-    last = model.network.layers[-1]
+def compare(sample: FeatureSample, reference: Reference, model: Model) -> Shift:
+    last_layer = model.network.layers[-1]
     distances = {
-        name: wasserstein_per_filter(reference.features[name], values) for name, values in seen.features.items()
+        layer: wasserstein_per_filter(reference.features[layer], values) for layer, values in sample.features.items()
     }
-    if min(seen.independent_count, reference.independent_count) < MIN_PATCHES:
-        return Shift(last, None, None, np.empty(0), distances, seen, reference)
-    # Unshifted regions are drawn from the reference itself, and so lack its own sampling error. Fewer make up for it.
-    # The last term, found by simulation, matters only for a reference of a few dozen patches.
-    own_error = 1 / reference.independent_count + 1 / len(reference.strata) + 16 / reference.independent_count**2
-    count = max(1, round(1 / (1 / seen.independent_count + own_error)))
-    seen_as_fewer = replace(seen, independent_count=count)
-    early = seen_as_fewer.at_layers(stain_sensitive_layers(model.network))
-    ratio, unshifted = compare_with_null(reference, reference.slides, early)
-    adjusted = adjusted_dsm(reference, reference.slides, seen_as_fewer, last, ratio)
+    without_verdict = Shift(
+        layer=last_layer,
+        ratio=None,
+        adjusted_score=None,
+        score_by_layer={layer: float(values.mean()) for layer, values in distances.items()},
+        reference_name=reference.name,
+        reference_digest=reference.digest,
+        patch_count=len(sample),
+        distances_by_layer=distances,
+        sample=sample,
+        reference=reference,
+    )
+    if min(sample.independent_count, reference.independent_count) < MIN_PATCHES:
+        return without_verdict
+    as_fewer = replace(sample, independent_count=_effective_count(sample, reference))
+    early = as_fewer.at_layers(stain_sensitive_layers(model.network))
+    ratio, null_distribution = compare_with_null(reference, reference.slides, early)
     # The margin is for one area of one class. Over several classes, such differences average out.
-    limit = reference.margin ** (np.bincount(seen.labels).max() / len(seen.strata))
-    return Shift(last, float(ratio / limit), adjusted, unshifted / limit, distances, seen, reference)
+    limit = reference.margin ** (np.bincount(sample.labels).max() / len(sample))
+    return replace(
+        without_verdict,
+        ratio=float(ratio / limit),
+        adjusted_score=adjusted_dsm(reference, reference.slides, as_fewer, last_layer, ratio),
+        null_distribution=null_distribution / limit,
+    )
+
+
+def _effective_count(sample: FeatureSample, reference: Reference) -> int:
+    """Unshifted regions are drawn from the reference itself, and so lack its sampling error. Fewer make up for it."""
+    # The last term, found by simulation, matters only for a reference of a few dozen patches.
+    own_error = 1 / reference.independent_count + 1 / len(reference) + 16 / reference.independent_count**2
+    return max(1, round(1 / (1 / sample.independent_count + own_error)))

@@ -46,7 +46,8 @@ def compare_with_null(source: FeatureSample, slides: np.ndarray, region: Feature
     ratios = []
     for layer, features in region.features.items():
         known = source.features[layer]
-        typical, spread = known[expected], spread_of(known)
+        typical = known[expected]
+        spread = spread_of(known)
         samples = (features, *(known[rows] for rows in unshifted))
         distances = np.array([np.mean(wasserstein_per_filter(typical, each) / spread) for each in samples])
         ratios.append(distances / np.hypot(np.quantile(distances[1:], 0.95), _SLIDE_ALLOWANCE))
@@ -62,7 +63,8 @@ def adjusted_dsm(source: FeatureSample, slides: np.ndarray, region: FeatureSampl
     """
     doubted = round(_MAX_DRAWN * np.clip((ratio - 1) / (STRONG_RATIO - 1), 0, 1))
     mix = np.r_[_evenly(np.sort(region.strata), _MAX_DRAWN - doubted), _evenly(np.sort(source.strata), doubted)]
-    regions, known = _SourceRegions(source.strata, slides, mix), source.features[layer]
+    regions = _SourceRegions(source.strata, slides, mix)
+    known = source.features[layer]
     typical = known[regions.typical()]
     samples = (
         region.features[layer],
@@ -82,8 +84,11 @@ class _SourceRegions:
     """Draws rows of the source in a given mix of strata."""
 
     def __init__(self, strata: np.ndarray, slides: np.ndarray, mix: np.ndarray) -> None:
-        self._strata, self._slides, self._mix = strata, slides, np.sort(mix)
-        self._random, self._everywhere = np.random.default_rng(0), np.ones(len(strata), bool)
+        self._strata = strata
+        self._slides = slides
+        self._mix = np.sort(mix)
+        self._random = np.random.default_rng(0)
+        self._everywhere = np.ones(len(strata), bool)
 
     def typical(self) -> np.ndarray:
         return self._draw(_MAX_DRAWN, self._everywhere)
@@ -94,10 +99,10 @@ class _SourceRegions:
 
     def _draw(self, count: int, preferred: np.ndarray) -> np.ndarray:
         rows = []
-        for stratum, number in zip(
-            *np.unique(_evenly(self._mix, count, self._random.random()), return_counts=True), strict=True
-        ):
-            alike, same_class = self._strata == stratum, class_of(self._strata) == class_of(stratum)
+        strata, numbers = np.unique(_evenly(self._mix, count, self._random.random()), return_counts=True)
+        for stratum, number in zip(strata, numbers, strict=True):
+            alike = self._strata == stratum
+            same_class = class_of(self._strata) == class_of(stratum)
             choices = (alike & preferred, alike, same_class, self._everywhere)
             pool = next(mask for mask in choices if mask.sum() >= MIN_PATCHES)
             rows.append(np.resize(self._random.permutation(np.flatnonzero(pool)), number))

@@ -1,7 +1,9 @@
 """An area of a slide, in level-0 pixels."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -41,6 +43,14 @@ class Region:
         if geometry.area == 0:
             raise Error("The region's corners lie on one line: draw a shape that encloses some tissue.")
         return cls(geometry)
+
+    @cached_property
+    def digest(self) -> str:
+        """Of its outline, which may have a million corners."""
+        return hashlib.sha256(self.geometry.wkb).hexdigest()
+
+    def __hash__(self) -> int:
+        return hash(self.digest)
 
     @property
     def bounds(self) -> tuple[float, float, float, float]:

@@ -50,5 +50,5 @@ def fit_pixelcnn(
         progress(ProgressUpdate("Training the PixelCNN", step, steps, loss.item()))
     network.cpu().requires_grad_(False).zero_grad()
     source = patches.subset(patches.sample_indices(_SOURCE_CROPS, seed))
-    values = CropScorer(network, runtime).score(source, progress)
-    return PixelCNN(spacing_um_px, network, values[~np.isnan(values)])
+    values = CropScorer(network, runtime).score_intact(source, progress)
+    return PixelCNN(spacing_um_px, network, values)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.data.slide_patches import SlidePatches
-    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.patch_map import PatchMap
     from napari_ttt.models.model import Model, Report
 
 # In the order of work. What the open tab shows goes first.
@@ -107,7 +107,7 @@ def _thumbnails(job: Job, patches: SlidePatches, indices: np.ndarray) -> np.ndar
     return pixels.permute(0, 2, 3, 1).contiguous().numpy()
 
 
-def attempt_from(job: Job, recipe: Recipe, report: Report, before: Prediction, after: Prediction) -> Attempt:
+def attempt_from(job: Job, recipe: Recipe, report: Report, before: PatchMap, after: PatchMap) -> Attempt:
     changed = np.random.default_rng(0).permutation(
         np.flatnonzero(before.by_patch.argmax(1) != after.by_patch.argmax(1))
     )

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from napari_ttt.adaptation.method import Method
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
-    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.patch_map import PatchMap
     from napari_ttt.models.colour import Recolouring
     from napari_ttt.models.model import Model, Report
     from napari_ttt.models.reference import FeatureSample
@@ -63,7 +63,7 @@ class Attempt:
 
     recipe: Recipe
     report: Report
-    after: Prediction
+    after: PatchMap
     seen: FeatureSample | None  # None where it declined, or was read from a file
     colour: Recolouring | None
     changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
@@ -120,7 +120,7 @@ class Simulation:
 
     name: str
     severity: float
-    prediction: Prediction
+    prediction: PatchMap
     shift: Shift | None
     likelihood: Likelihood | None
     picture: np.ndarray  # RGBA, of the cells from `first_cell` on
@@ -131,7 +131,7 @@ class Simulation:
 @dataclass(eq=False)
 class RegionResult:
     region: Region
-    before: Prediction
+    before: PatchMap
     seen: FeatureSample | None  # None where the map was read from a file
     focus: int  # the clicked patch, as an index into the region's patches
     attempts: list[Attempt] = field(default_factory=list)  # oldest first
@@ -147,7 +147,7 @@ class RegionResult:
     errors: dict[str, str] = field(default_factory=dict)  # by part
 
     @property
-    def after(self) -> Prediction | None:
+    def after(self) -> PatchMap | None:
         return self.attempt.after if self.attempt and not self.attempt.report.declined else None
 
     @property

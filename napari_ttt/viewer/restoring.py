@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from napari_ttt.analysis.records import ModelRecord
     from napari_ttt.analysis.slide_results import RegionResults, SlideResults
     from napari_ttt.data.slide_patches import SlidePatches
-    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.patch_map import PatchMap
     from napari_ttt.models.model import Model
 
 
@@ -93,7 +93,7 @@ def _restore(job: Job, analysis: Analysis, results: SlideResults) -> None:
         analysis.selected = analysis.regions[-1]
 
 
-def _restored_region(job: Job, analysis: Analysis, found: RegionResults, whole: Prediction | None) -> RegionResult:
+def _restored_region(job: Job, analysis: Analysis, found: RegionResults, whole: PatchMap | None) -> RegionResult:
     from napari_ttt.shift.sampling import predict_and_survey
 
     before = found.before or (whole if found.region == analysis.whole_slide else None)
@@ -124,6 +124,6 @@ def _patches_of(found: RegionResults, analysis: Analysis) -> SlidePatches:
     return replace(selected, cells=np.unique(np.vstack([each.cells for each in (selected, *swept)]), axis=0))
 
 
-def _require_same_patches(before: Prediction, others: Iterable[Prediction]) -> None:
+def _require_same_patches(before: PatchMap, others: Iterable[PatchMap]) -> None:
     if not all(np.array_equal(before.patches.cells, each.patches.cells) for each in others):
         raise Error("An adapted map in this folder has other patches than its region: restore its predictions.csv.")

@@ -10,7 +10,7 @@ import numpy as np
 if TYPE_CHECKING:
     from napari_ttt.data.slide_patches import SlidePatches
     from napari_ttt.inference.outputs import Outputs
-    from napari_ttt.inference.prediction import Prediction
+    from napari_ttt.inference.patch_map import PatchMap
 
 
 class _SlideMap:
@@ -30,11 +30,11 @@ class ClassMap(_SlideMap):
         self.labels = np.full(shape, -1, np.int16)  # -1 is glass, or not reached yet
         self.counts = np.zeros(class_count, int)
         self.survey = FeatureSampler(patches)
-        self.stored: Prediction | None = None
+        self.stored: PatchMap | None = None
         self.note = self.precision = ""
 
     @classmethod
-    def of(cls, stored: Prediction) -> ClassMap:
+    def of(cls, stored: PatchMap) -> ClassMap:
         """It has no survey, since features are not stored."""
         whole = cls(stored.patches, len(stored.classes))
         whole._paint(np.arange(len(stored.patches)), stored.probabilities)
@@ -47,12 +47,12 @@ class ClassMap(_SlideMap):
             return len(self.stored.missing_boxes)
         return len(self.patches) - int(self.is_reached.sum()) if self.is_complete else 0
 
-    def as_prediction(self, classes: list[str]) -> Prediction:
-        from napari_ttt.inference.prediction import Prediction
+    def as_prediction(self, classes: list[str]) -> PatchMap:
+        from napari_ttt.inference.patch_map import PatchMap
 
         reached = np.flatnonzero(self.is_reached)
         values = self.probabilities[tuple(self.patches.subset(reached).painted_cells.T)]
-        made = Prediction.of_intact(self.patches, classes, reached, values)
+        made = PatchMap.of_intact(self.patches, classes, reached, values)
         return self.stored or replace(made, provenance={"class_map_precision": self.precision})
 
     def add(self, indices: np.ndarray, outputs: Outputs) -> None:

@@ -60,7 +60,7 @@ class AdaptDock(Dock):
     def refresh(self) -> None:
         result = self.state.result
         if result and result.report and "adapt" not in result.errors:
-            from napari_ttt.inference.prediction import describe_changes
+            from napari_ttt.inference.patch_map import describe_changes
 
             verdict = f"{result.shift.headline.removesuffix('.')} here. " if result.shift else ""
             changes = describe_changes(result.before, result.after) if result.after else "Not adapted."

@@ -60,7 +60,7 @@ class Findings(QTabWidget):
         self.gain.setText(_gain_sentence(analysis, result, result.attempt))
         self._list_attempts(analysis, result)
         if self._tabulated is not result.attempt:
-            from napari_ttt.inference.prediction import count_changes
+            from napari_ttt.inference.patch_map import count_changes
 
             self._tabulated = result.attempt
             changes = count_changes(result.before, result.attempt.after)
