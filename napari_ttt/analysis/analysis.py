@@ -16,7 +16,7 @@ from napari_ttt.analysis.references import ReadReference
 from napari_ttt.analysis.region import RegionAnalysis
 from napari_ttt.analysis.region_steps import AdaptModel, Classify, RegionStep
 from napari_ttt.analysis.saving import write_analysis
-from napari_ttt.analysis.scores import SCORES, OutputScore, Score
+from napari_ttt.analysis.scores import SCORES, Score
 from napari_ttt.analysis.slide_steps import JudgeTissue, MapClasses, MapScore
 from napari_ttt.analysis.steps import Result, Step, is_complete
 from napari_ttt.analysis.work import Recipe, Selection, Trials, Work
@@ -25,7 +25,7 @@ from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import new_folder
 from napari_ttt.inference.patch_map import PatchMap
 from napari_ttt.models.model import Report
-from napari_ttt.models.reference import FeatureSample, Reference
+from napari_ttt.models.reference import PROFILE_NAME, FeatureSample, Reference
 from napari_ttt.shift.likelihood import Likelihood
 from napari_ttt.shift.measure import Shift
 from napari_ttt.slides.annotations.shapes import Annotations
@@ -177,6 +177,10 @@ class Analysis:
         return self.get(self.tissue_step)
 
     @property
+    def reference_name(self) -> str:
+        return self.work.reference.name if self.work.reference else PROFILE_NAME
+
+    @property
     def chosen_reference(self) -> Reference | None:
         """None where it is the model's profile, or has not been read yet."""
         return self.get(self.reference_step) if self.reference_step else None
@@ -195,7 +199,7 @@ class Analysis:
 
     @property
     def class_map_step(self) -> MapClasses:
-        from_same_pass = [column for column, score in SCORES.items() if isinstance(score, OutputScore)]
+        from_same_pass = [column for column, score in SCORES.items() if score.comes_with_class_map]
         return MapClasses(self.basis, [self.score_step(column) for column in from_same_pass])
 
     def score_step(self, column: str, region: Region | None = None) -> MapScore:

@@ -219,16 +219,17 @@ class RegionAnalysis:
         }
         if recipe:
             steps[Part.ADAPTATION] = Adapt(basis, region, recipe)
+        adaptation = self.adaptation_by(recipe)
+        if recipe and adaptation:
             steps[Part.GALLERY] = PictureChanges(basis, region, recipe)
         if model.pixelcnn:
             steps[Part.LIKELIHOOD] = MeasureLikelihood(basis, region, reference)
-            adaptation = self.adaptation_by(recipe)
             if adaptation and adaptation.colour:
                 steps[Part.RECOLOURED_LIKELIHOOD] = MeasureLikelihood(basis, region, reference, recipe)
         if self.before:
             steps[Part.FILMSTRIP] = FilmPatch(basis, region, self.focus, self.analysis.borders)
             steps |= dict(zip((Part.SWEEP, Part.RIVAL_SWEEP), self.sweep_steps, strict=False))
-            if self.sweeps_every_patch:
+            if self.sweeps_every_patch and self.sweep and self.sweep.is_complete:
                 steps[Part.SWINGS] = PictureSwings(basis, region, self.analysis.borders)
         return steps
 

@@ -23,7 +23,6 @@ from napari_ttt.analysis.work import Recipe, Work
 from napari_ttt.context.files import write_context
 from napari_ttt.errors import Error
 from napari_ttt.models.identity import ModelIdentity
-from napari_ttt.models.reference import PROFILE_NAME
 from napari_ttt.records import Record, write_record
 from napari_ttt.shift.files import write_score_map, write_shift
 from napari_ttt.slides.region import Region
@@ -76,7 +75,7 @@ def _write_scores(folder: Path, analysis: Analysis, region: Region | None) -> No
     if scores is None:
         return
     choice = analysis.work.reference
-    reference = {"reference": choice.name if choice else PROFILE_NAME, "reference_sha256": choice and choice.digest}
+    reference = {"reference": analysis.reference_name, "reference_sha256": choice and choice.digest}
     write_score_map(folder, scores, analysis.basis.record(region) | reference, EXACT_DIGITS)
 
 

@@ -37,16 +37,19 @@ class Score(ABC):
     title: ClassVar[str]
     unit: ClassVar[str] = ""
     depends_on_reference: ClassVar[bool] = False
+    comes_with_class_map: ClassVar[bool] = False
 
     def require(self, model: Model, reference: Reference | None) -> None:  # noqa: B027
         """Raise an Error where it cannot be computed."""
 
     @abstractmethod
-    def look(self, model: Model, reference: Reference | None) -> Look: ...
+    def look(self, model: Model, reference_name: str, reference: Reference | None) -> Look: ...
 
 
 class OutputScore(Score):
     """Computed from the model's probabilities or features, and so in the pass that makes the class map."""
+
+    comes_with_class_map = True
 
     @abstractmethod
     def scorer(self, model: Model, reference: Reference | None) -> Callable[[Outputs], np.ndarray]: ...
@@ -70,9 +73,8 @@ class ShiftScore(OutputScore):
     def require(self, model: Model, reference: Reference | None) -> None:
         require_enough_to_map(reference or profile_reference(model))
 
-    def look(self, model: Model, reference: Reference | None) -> Look:
-        name = (reference or profile_reference(model)).name
-        return Look(f"Shift from {name}. Faint patches are like it.", low=0.5, high=3.5, faint_up_to=1)
+    def look(self, model: Model, reference_name: str, reference: Reference | None) -> Look:
+        return Look(f"Shift from {reference_name}. Faint patches are like it.", low=0.5, high=3.5, faint_up_to=1)
 
     def scorer(self, model: Model, reference: Reference | None) -> Callable[[Outputs], np.ndarray]:
         novelty = Novelty(reference or profile_reference(model), model.network)
@@ -87,7 +89,7 @@ class LikelihoodScore(PixelScore):
     def require(self, model: Model, reference: Reference | None) -> None:
         model.require_pixelcnn()
 
-    def look(self, model: Model, reference: Reference | None) -> Look:
+    def look(self, model: Model, reference_name: str, reference: Reference | None) -> Look:
         low, high = np.quantile(with_reference(model.require_pixelcnn(), reference).source, [0.01, 0.99])
         source = reference or model.profile
         name = source.name if source else "its source"

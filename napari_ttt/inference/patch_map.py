@@ -84,7 +84,7 @@ class PatchMap:
             raise Error(f"This map's columns are {', '.join(self.columns)}: take one by its name, as map[name].")
         return self[scores[0]]
 
-    @property
+    @cached_property
     def probabilities(self) -> np.ndarray:
         return self[PROBABILITIES]
 
@@ -130,8 +130,12 @@ class PatchMap:
         return self.patches.inked_count
 
     @property
+    def missing_note(self) -> str:
+        return missing_note(len(self.missing_boxes))
+
+    @property
     def left_out_note(self) -> str:
-        return " ".join(filter(None, (missing_note(len(self.missing_boxes)), ink_note(self.inked_count))))
+        return " ".join(filter(None, (self.missing_note, ink_note(self.inked_count))))
 
     @cached_property
     def constant_note(self) -> str:
@@ -185,11 +189,10 @@ class PatchMap:
         row, column = self.patches.grid.painted.cell_at(x, y)
         return (index * split + row % split) * split + column % split
 
-    @property
+    @cached_property
     def row_centres(self) -> np.ndarray:
         """(n, 2): x, y."""
-        boxes = self.boxes
-        return boxes[:, :2] + boxes[:, 2:] / 2
+        return self.patches.grid.painted.centres(self.patches.painted_cells)
 
     def paint(self, picture: np.ndarray, values: np.ndarray) -> np.ndarray:
         """Put a value for each row, or for each patch, into a picture with a pixel for each of the map's cells."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from napari_ttt.slides.region import Region
 from napari_ttt.slides.slide import Slide
-from napari_ttt.viewer.mapping import View
+from napari_ttt.viewer.workspace import View
 
 
 class Camera:
@@ -37,7 +37,7 @@ class Camera:
     def view(self) -> View:
         camera = self._viewer.scene.camera
         height, width = self._turned(np.clip(self._viewer.canvas.size, 1, None) / camera.zoom)
-        return self.to_slide(self._turned(camera.center)), np.array([width, height]) / self._mpp
+        return View(self.to_slide(self._turned(camera.center)), np.array([width, height]) / self._mpp)
 
     def _turned(self, values: Any) -> np.ndarray:
         """The last two, between the screen's (down, across) and the world's (y, x). The user may swap the axes."""

@@ -1,6 +1,8 @@
 """Keeps the viewer's layers in step with the workspace."""
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 import napari
 import numpy as np
@@ -17,13 +19,16 @@ from napari_ttt.viewer.outlines import ANNOTATION_COLOUR, annotation_outlines, o
 from napari_ttt.viewer.pinning import pin
 from napari_ttt.viewer.pyramid import Recolour
 from napari_ttt.viewer.reader import OWN_KEY, SLIDE_KEY, show_scale_bar, slide_layer
-from napari_ttt.viewer.region_result import Simulation
 from napari_ttt.viewer.scene import Pane, Scene, curtain_x, paint, readout, scene_for
-from napari_ttt.viewer.state import Analysis, Comparison, ContextView
+from napari_ttt.viewer.state import Comparison, ContextView
 from napari_ttt.viewer.workspace import Workspace
 
-Role = tuple[str, int]  # a kind of layer, and its pane
-_KINDS = ("slide", "recoloured", "map", "annotations", "region")  # from the bottom up
+if TYPE_CHECKING:
+    from napari_ttt.analysis.basis import Basis
+    from napari_ttt.analysis.close_ups import Simulation
+
+Role = tuple[str, int]  # what a layer is for, and its pane
+_STACKING = ("slide", "recoloured", "map", "annotations", "region")  # from the bottom up
 _SLIDE = ("slide", 0)
 _SIMULATED = "SIMULATED tissue"
 _MAP_OPACITY = 0.55
@@ -33,13 +38,15 @@ class Canvas(QObject):
     """One slide shows at a time. Our layers are updated in place, and made again if the user deletes them."""
 
     def __init__(self, viewer: napari.Viewer, workspace: Workspace) -> None:
-        super().__init__(workspace)
-        self.viewer, self.workspace, self.camera = viewer, workspace, Camera(viewer)
+        super().__init__()
+        self.viewer = viewer
+        self.workspace = workspace
+        self.camera = Camera(viewer)
         self.hover: np.ndarray | None = None  # the pointer, in level-0 pixels
         self._layers: dict[Role, Layer] = {}
         self.scene: Scene | None = None
         self._pane_count = 1
-        self._analysis: Analysis | None = None
+        self._basis: Basis | None = None
         self._recolour: Recolour | None = None
         self._is_drawing = False
         self._is_closed = False
@@ -79,11 +86,14 @@ class Canvas(QObject):
     def draw(self) -> None:
         if self._is_closed or self._adoption.isActive():  # the user's change to the slide layers comes first
             return
-        state, self._is_drawing = self.workspace.state, True
+        state = self.workspace.state
+        basis = state.analysis.basis if state.analysis else None
+        self._is_drawing = True
         try:
             self._layers = {role: layer for role, layer in self._layers.items() if layer in self.viewer.layers}
-            if state.analysis is not self._analysis:
-                self._analysis = state.analysis
+            if basis != self._basis or state.slide is not self.camera.slide:
+                self._basis = basis
+                self._recolour = None
                 self.scene = None
                 self._remove(*(role for role in self._layers if role != _SLIDE), ("slide", 1))
             if state.slide is not self.camera.slide:
@@ -96,16 +106,18 @@ class Canvas(QObject):
     def draw_text(self) -> None:
         if self._is_closed:
             return
-        state, lines = self.workspace.state, []
-        if state.analysis and self.scene:
-            lines = [self.scene.caption, *state.analysis.notes]
+        state = self.workspace.state
+        lines = []
+        if self.scene:
+            lines = [self.scene.caption, *state.notes]
             if self.hover is not None and self.viewer.mouse_over_canvas:
-                lines += readout(self.scene, state.analysis, state.display, *self.hover)
+                lines += readout(self.scene, state, *self.hover)
         style = {"font_size": 9, "position": "top_left"}
         self.viewer.canvas.overlays.text.update({"text": "\n".join(lines), "visible": bool(lines), **style})
 
     def _draw_slide(self, slide: Slide | None) -> None:
-        shown, self.camera.slide = self.camera.slide, slide
+        shown = self.camera.slide
+        self.camera.slide = slide
         if slide and shown and slide.looks_like(shown) and _SLIDE in self._layers:  # the view stays where it is
             self._layers[_SLIDE].metadata[SLIDE_KEY] = slide
             return
@@ -115,7 +127,8 @@ class Canvas(QObject):
             self.viewer.layers.remove(layer)
         if slide:
             if kept is None:
-                self.viewer.layers.insert(0, kept := Layer.create(*slide_layer(slide)))
+                kept = Layer.create(*slide_layer(slide))
+                self.viewer.layers.insert(0, kept)
             self._layers[_SLIDE] = kept
             self._take_charge_of(kept)
             show_scale_bar(self.viewer)
@@ -125,36 +138,39 @@ class Canvas(QObject):
             self._track_view()
 
     def _draw_maps(self) -> None:
-        analysis = self.workspace.state.analysis
-        if analysis is None:
+        state = self.workspace.state
+        scene = self.scene = scene_for(state)
+        if scene is None or state.analysis is None:
             return
-        scene = self.scene = scene_for(self.workspace.state, analysis)
+        basis = state.analysis.basis
         self._remove(*(role for role in {*self._layers, ("slide", 1)} if role[1] >= len(scene.panes)))
         colour = next((pane.colour_map for pane in scene.panes if pane.colour_map), None)
         if colour is not (self._recolour and self._recolour.colour):
-            self._recolour = Recolour(colour, analysis.model.config.spacing_um_px) if colour else None
+            self._recolour = Recolour(colour, basis.model.config.spacing_um_px) if colour else None
             self._remove(*(role for role in self._layers if role[0] == "recoloured"))
-        if self._recolour and analysis.selected:
-            self._move_recolouring(self._recolour, scene, analysis.grid, analysis.selected.region)
+        if self._recolour and state.result:
+            self._move_recolouring(self._recolour, scene, basis.grid, state.result.region)
         for number, pane in enumerate(scene.panes):
-            self._draw_tissue(number, pane, analysis.slide)
-            self._draw_map(number, paint(scene, pane, analysis), analysis.grid.painted)
-            self._draw_annotations(number, analysis.grid)
-            self._draw_outlines(number, scene, analysis.grid)
-        self._draw_simulation(scene.simulation, analysis.grid)
-        if len(scene.panes) > 1 and analysis.selected:
-            self._split(len(scene.panes), analysis.selected.region)
+            self._draw_tissue(number, pane, basis.slide)
+            self._draw_map(number, paint(scene, pane, state), basis.grid.painted)
+            self._draw_annotations(number, basis.grid)
+            self._draw_outlines(number, scene, basis.grid)
+        self._draw_simulation(scene.simulation, basis.grid)
+        if len(scene.panes) > 1 and state.result:
+            self._split(len(scene.panes), state.result.region)
 
     def _split(self, panes: int, region: Region) -> None:
         """napari fills panes by position in the layer list, an equal number of layers each."""
-        roles = [(kind, number) for number in range(panes) for kind in _KINDS if (kind, number) in self._layers]
+        roles = [(name, number) for number in range(panes) for name in _STACKING if (name, number) in self._layers]
         for position, role in enumerate(roles):
             if (index := self.viewer.layers.index(self._layers[role])) != position:
                 self.viewer.layers.move(index, position)
         for number in range(1, panes):
             self._layers["map", number].opacity = self._layers["map", 0].opacity
-        camera, grid = self.viewer.scene.camera.model_dump(include={"center", "zoom"}), self.viewer.canvas.grid
-        is_new, shape = not grid.enabled, (2, 2) if panes == 4 else (1, panes)
+        camera = self.viewer.scene.camera.model_dump(include={"center", "zoom"})
+        grid = self.viewer.canvas.grid
+        is_new = not grid.enabled
+        shape = (2, 2) if panes == 4 else (1, panes)
         grid.update({"stride": len(roles) // panes, "shape": shape, "spacing": 6, "enabled": True})
         self._camera_before_split = self._camera_before_split or camera
         self.viewer.canvas.overlays.scale_bar.position = "top_right"  # clear of the panes' titles
@@ -187,23 +203,27 @@ class Canvas(QObject):
             layer.refresh(extent=False)
 
     def _draw_annotations(self, number: int, grid: Grid) -> None:
-        role, labelling = ("annotations", number), self.workspace.state.labelling
-        if role in self._layers and self._layers[role].metadata["of"] is not (labelling and labelling.annotations):
+        role = ("annotations", number)
+        analysis = self.workspace.state.analysis
+        annotations = analysis.annotations if analysis else None
+        if role in self._layers and self._layers[role].metadata["of"] is not annotations:
             self._remove(role)
-        if labelling and role not in self._layers:
+        if annotations and role not in self._layers:
             style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 6, "edge_color": ANNOTATION_COLOUR}
-            placed = {"metadata": {"of": labelling.annotations}, **self.camera.placement(np.ones(2), np.zeros(2))}
-            self._add(role, Vectors(annotation_outlines(labelling.annotations, grid), **style, **placed))
+            placed = {"metadata": {"of": annotations}, **self.camera.placement(np.ones(2), np.zeros(2))}
+            self._add(role, Vectors(annotation_outlines(annotations, grid), **style, **placed))
 
     def _draw_outlines(self, number: int, scene: Scene, grid: Grid) -> None:
         if ("region", number) not in self._layers:
             style = {"vector_style": "line", "edge_width": grid.stride_px[0] / 8, "opacity": 1}
             self._add(("region", number), Vectors(ndim=2, **style, **self.camera.placement(np.ones(2), np.zeros(2))))
             self._layers["region", number].events.visible.connect(self._repair_soon)
-        layer, (vectors, colours) = self._layers["region", number], outlines(self.workspace.state, scene, grid)
+        layer = self._layers["region", number]
+        vectors, colours = outlines(self.workspace.state, scene, grid)
         # napari does not slice a hidden layer's new vectors, and then fails to colour them.
         if layer.visible and (layer.metadata.get("colours") != colours or not np.array_equal(layer.data, vectors)):
-            layer.data, layer.metadata["colours"] = vectors, colours
+            layer.data = vectors
+            layer.metadata["colours"] = colours
             if colours:
                 layer.edge_color = colours
         # A pane's title is the name of this layer.
@@ -224,8 +244,10 @@ class Canvas(QObject):
             self._layers[role].data = simulation.picture
 
     def _add(self, role: Role, layer: Layer, above: Role | None = None) -> None:
-        (kind, number), layers = role, self.viewer.layers
-        self._layers[role], layer.name = layer, f"{kind} {number + 1}" if number else kind
+        name, number = role
+        layers = self.viewer.layers
+        self._layers[role] = layer
+        layer.name = f"{name} {number + 1}" if number else name
         layer.metadata[OWN_KEY] = True
         self._take_charge_of(layer)
         layers.insert(layers.index(self._layers[above]) + 1 if above else len(layers), layer)
@@ -262,7 +284,7 @@ class Canvas(QObject):
     def _repair_panes(self) -> None:
         """Otherwise the adapted map could end up in the pane that the caption calls unadapted."""
         if self._camera_before_split and not self.viewer.canvas.grid.enabled:
-            self.workspace.show(comparison=Comparison.ADAPTED, context_view=ContextView.ONE, context_sizes=(0,))
+            self.workspace.maps.show(comparison=Comparison.ADAPTED, context_view=ContextView.ONE, context_sizes=(0,))
         else:
             self.draw()
 
@@ -271,12 +293,11 @@ class Canvas(QObject):
         layers = self._slide_layers()
         newest = [layer for layer in layers if layer is not self._layers.get(_SLIDE)] or layers
         self.camera.slide = None
-        for layer in newest[:-1]:  # several were dropped at once
-            self.workspace.state.enlist(layer.metadata[SLIDE_KEY])
-        self.workspace.show_slide(newest[-1].metadata[SLIDE_KEY] if newest else None)
+        *others, shown = [layer.metadata[SLIDE_KEY] for layer in newest] or [None]  # several may be dropped at once
+        self.workspace.slides.show(shown, also_listing=others)
 
     def _track_view(self) -> None:
-        self.workspace.view = self.camera.view
+        self.workspace.follow_view(self.camera.view)
 
     def _go_to(self, region: Region, share: float = 0.7) -> None:
         self.camera.fit(region, share, self.viewer.canvas.grid.shape if self._camera_before_split else (1, 1))

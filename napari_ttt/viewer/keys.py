@@ -6,7 +6,7 @@ from functools import partial
 import napari
 from napari.layers import Layer
 
-from napari_ttt.viewer.state import Comparison
+from napari_ttt.viewer.state import Comparison, Topic
 from napari_ttt.viewer.workspace import Workspace
 
 COMPARISON_KEYS = {
@@ -22,7 +22,7 @@ def bind_keys(viewer: napari.Viewer, workspace: Workspace) -> None:
     actions: dict[str, Callable[[], None]] = {
         key: partial(_toggle, workspace, each) for each, key in COMPARISON_KEYS.items()
     }
-    actions |= {NEXT_REGION_KEY: partial(_next_region, workspace), CANCEL_KEY: workspace.cancel_or_resume}
+    actions |= {NEXT_REGION_KEY: workspace.regions.recall_next, CANCEL_KEY: workspace.cancel_or_resume}
     for key, action in actions.items():
         viewer.bind_key(key, lambda _, action=action: action(), overwrite=True)
 
@@ -35,9 +35,4 @@ def bind_digits(layer: Layer, workspace: Workspace) -> None:
 
 def _toggle(workspace: Workspace, comparison: Comparison) -> None:
     is_shown = workspace.state.display.comparison is comparison
-    workspace.show(comparison=Comparison.ADAPTED if is_shown else comparison, topic="adapt", measure=None)
-
-
-def _next_region(workspace: Workspace) -> None:
-    if (analysis := workspace.state.analysis) and (regions := analysis.regions):
-        workspace.recall(regions[(regions.index(analysis.selected) + 1) % len(regions) if analysis.selected else 0])
+    workspace.maps.show(comparison=Comparison.ADAPTED if is_shown else comparison, topic=Topic.ADAPT, score=None)

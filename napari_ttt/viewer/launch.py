@@ -8,7 +8,6 @@ from qtpy.QtCore import QCoreApplication, Qt
 
 from napari_ttt.slides.slide import Slide
 from napari_ttt.viewer.plugin import plugin_for
-from napari_ttt.viewer.restoring import open_results
 
 _DOCK_WIDTH = 400
 
@@ -24,10 +23,10 @@ def open_viewer(
     for _ in range(3):  # the slide is fitted to the canvas, which needs a few rounds to reach its size
         QCoreApplication.processEvents()
     workspace = plugin_for(viewer).workspace
-    workspace.device, workspace.precision = device, precision
+    workspace.run_on(device, precision)
     if model:
-        workspace.choose_model(model)
-    workspace.show_slide(slide)
+        workspace.models.choose(model)
+    workspace.slides.show(slide)
     return viewer
 
 
@@ -36,7 +35,7 @@ def run_viewer(
 ) -> None:
     workspace = plugin_for(open_viewer(slide, model, device, precision)).workspace
     if results:
-        open_results(workspace, results)
+        workspace.files.open_results(results)
     try:
         napari.run()
     finally:

@@ -16,17 +16,20 @@ _SIMULATED_DASHES = ["#ffea00", "#000000"]
 
 def outlines(state: State, scene: Scene, grid: Grid) -> tuple[np.ndarray, list[str]]:
     """Line segments as napari vectors, in slide pixels, and a colour for each."""
-    result, lines = state.result, []
-    if region := (state.pending and state.pending.region) or (result and result.region):
+    result = state.result
+    lines = []
+    if state.region:
+        region = state.region.region
         dashed = region.geometry.segmentize(max(grid.stride_px[0] / 2, region.geometry.length / 400))
         pattern = _SIMULATED_DASHES if scene.simulation else _DASHES
         lines += [(ring, pattern) for ring in shapely.get_rings(shapely.get_parts(dashed))]
-    if result and not state.pending:
+    if result:
         if scene.has_curtain:
-            x, (_, top, _, bottom) = curtain_x(grid, result.region, state.display), result.region.bounds
+            x = curtain_x(grid, result.region, state.display)
+            _, top, _, bottom = result.region.bounds
             reach = grid.stride_px[1] / 2
             lines.append((shapely.LineString([(x, top - reach), (x, bottom + reach)]), [ACCENT_COLOUR]))
-        centre = grid.centres(result.before.patches.cells[[result.focus]])[0]
+        centre = grid.centres(result.class_map.patches.cells[[result.focus]])[0]
         cell = shapely.box(*(centre - grid.stride_px / 2), *(centre + grid.stride_px / 2))
         lines.append((cell.exterior, [ACCENT_COLOUR]))
     return _as_vectors(lines)
@@ -40,7 +43,8 @@ def annotation_outlines(annotations: Annotations, grid: Grid) -> np.ndarray:
 
 
 def _as_vectors(lines: list[tuple[shapely.Geometry, list[str]]]) -> tuple[np.ndarray, list[str]]:
-    vectors, colours = [np.empty((0, 2, 2))], []
+    vectors = [np.empty((0, 2, 2))]
+    colours = []
     for line, pattern in lines:
         points = shapely.get_coordinates(line)[:, ::-1] - 0.5  # from pixel edges to napari's pixel centres
         vectors.append(np.stack([points[:-1], np.diff(points, axis=0)], axis=1))

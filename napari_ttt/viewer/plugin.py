@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import napari
 from qtpy.QtCore import QCoreApplication, QEvent, QObject
-from qtpy.QtWidgets import QOpenGLWidget
+from qtpy.QtWidgets import QOpenGLWidget, QWidget
 
 from napari_ttt.viewer.canvas import Canvas
+from napari_ttt.viewer.confirming import confirm
 from napari_ttt.viewer.keys import bind_keys
 from napari_ttt.viewer.pointer import Pointer
 from napari_ttt.viewer.workspace import Workspace
@@ -20,9 +21,9 @@ class Plugin:
 
 
 class _CloseWatcher(QObject):
-    """A close can still be refused, so it counts only once the window hides."""
+    """Asks before unsaved work is lost. A close can still be refused, so it counts only once the window hides."""
 
-    def __init__(self, window: QObject, plugin: Plugin) -> None:
+    def __init__(self, window: QWidget, plugin: Plugin) -> None:
         super().__init__(window)
         self._plugin = plugin
         self._is_closing = False
@@ -30,11 +31,22 @@ class _CloseWatcher(QObject):
 
     def eventFilter(self, window: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close:
+            if self._can_stay_open(event) and not self._may_close(window):
+                event.ignore()
+                return True
             self._is_closing = True
         elif event.type() == QEvent.Type.Hide and not event.spontaneous() and self._is_closing:
             self._plugin.canvas.close()
             self._plugin.workspace.close()
         return False
+
+    def _can_stay_open(self, event: QEvent) -> bool:
+        """A program that closes the viewer has removed its layers, and taken the window apart, by now."""
+        return event.spontaneous() or len(self._plugin.canvas.viewer.layers) > 0
+
+    def _may_close(self, window: QWidget) -> bool:
+        problem = self._plugin.workspace.save_again()
+        return not problem or confirm(window, "Work is not saved", problem, "Close and lose it", "Keep the window open")
 
 
 def _delete_in_own_context(viewer: napari.Viewer, window: QObject) -> None:

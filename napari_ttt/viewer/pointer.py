@@ -7,7 +7,6 @@ import numpy as np
 from napari.layers import Shapes
 from qtpy.QtCore import QObject, QTimer
 
-from napari_ttt.errors import Error
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer.canvas import Canvas
 from napari_ttt.viewer.outlines import ACCENT_COLOUR
@@ -20,9 +19,11 @@ _CURTAIN_GRIP_PX = 12
 class Pointer(QObject):
     def __init__(self, canvas: Canvas) -> None:
         super().__init__(canvas)
-        self._canvas, self._viewer, self._workspace = canvas, canvas.viewer, canvas.workspace
+        self._canvas = canvas
+        self._viewer = canvas.viewer
+        self._workspace = canvas.workspace
         self._sketch: Shapes | None = None
-        self._use_sketch: Callable[[Region], None] = self._workspace.select
+        self._use_sketch: Callable[[Region], None] = self._workspace.regions.select
         # napari is still using the layer when it announces a finished shape.
         self._sketch_removal = QTimer(self, singleShot=True, interval=0)
         self._sketch_removal.timeout.connect(self._remove_sketch)
@@ -35,7 +36,7 @@ class Pointer(QObject):
     def start_drawing(self, mode: str, use: Callable[[Region], None] | None = None) -> None:
         """Give the user a Shapes layer, in one of its drawing modes, for a single shape. By default it is selected."""
         self._remove_sketch()
-        self._use_sketch = use or self._workspace.select
+        self._use_sketch = use or self._workspace.regions.select
         if analysis := self._workspace.state.analysis:
             self._sketch = self._viewer.add_shapes(
                 name="drawing",
@@ -74,11 +75,9 @@ class Pointer(QObject):
                 points.mean(0)
                 + (np.cos(angles) * (points[1] - points[0]) + np.sin(angles) * (points[3] - points[0])) / 2
             )
-        use = self._use_sketch if layer is self._sketch else self._workspace.select
-        try:
-            use(Region.polygon(self._canvas.camera.to_slide([layer.data_to_world(p) for p in points])))
-        except Error as error:
-            self._workspace.fail(str(error))
+        use = self._use_sketch if layer is self._sketch else self._workspace.regions.select
+        with self._workspace.explaining_errors():
+            use(Region.polygon(self._canvas.camera.to_slide([layer.data_to_world(point) for point in points])))
         if layer is self._sketch:
             self._sketch_removal.start()
 
@@ -91,7 +90,9 @@ class Pointer(QObject):
         if event.button != 1 or (active is not None and active.mode != "pan_zoom"):
             return
         x, y = self._canvas.camera.to_slide(event.position)
-        start, is_shifted, travel = np.array(event.pos), "Shift" in event.modifiers, 0.0
+        start = np.array(event.pos)
+        is_shifted = "Shift" in event.modifiers
+        travel = 0.0
         if not is_shifted and self._is_on_curtain(x, y):
             yield from self._drag_curtain(event)
             return
@@ -100,13 +101,14 @@ class Pointer(QObject):
             travel = max(travel, float(np.linalg.norm(event.pos - start)))
             yield
         if travel < _CLICK_TRAVEL_PX:
-            (self._workspace.click if is_shifted else self._workspace.focus_at)(x, y)
+            (self._workspace.regions.click if is_shifted else self._workspace.regions.focus_at)(x, y)
 
     def _is_on_curtain(self, x: float, y: float) -> bool:
         state = self._workspace.state
         if not (state.analysis and state.result and self._canvas.scene and self._canvas.scene.has_curtain):
             return False
-        grid, region = state.analysis.grid, state.result.region
+        grid = state.analysis.basis.grid
+        region = state.result.region
         is_beside = region.bounds[1] - grid.stride_px[1] <= y <= region.bounds[3] + grid.stride_px[1]
         gap = abs(x - curtain_x(grid, region, state.display))
         return is_beside and gap <= _CURTAIN_GRIP_PX * self._canvas.camera.slide_px_per_screen_px
@@ -119,7 +121,7 @@ class Pointer(QObject):
             while event.type == "mouse_move" and (result := self._workspace.state.result):
                 left, _, right, _ = result.region.bounds
                 x, _ = self._canvas.camera.to_slide(event.position)
-                self._workspace.show(curtain=float(np.clip((x - left) / (right - left), 0, 1)))
+                self._workspace.maps.show(curtain=float(np.clip((x - left) / (right - left), 0, 1)))
                 yield
         finally:
             camera.mouse_pan = True

@@ -1,4 +1,5 @@
 import pytest
+from desk import Desk
 from driver import Driver
 from qtpy.QtCore import QSettings
 from qtpy.QtWidgets import QFileDialog
@@ -11,7 +12,27 @@ from napari_ttt.viewer.plugin import plugin_for
 def own_preferences(tmp_path_factory, monkeypatch):
     folder = str(tmp_path_factory.mktemp("preferences"))
     monkeypatch.setenv("XDG_CONFIG_HOME", folder)  # for the tests that start a process
+    monkeypatch.setenv("XDG_DATA_HOME", folder)
     QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, folder)
+
+
+@pytest.fixture
+def new_desk(qtbot):
+    """Makes workspaces with no window. They share the user's saved work, as windows do."""
+    made = []
+
+    def make():
+        made.append(Desk(qtbot))
+        return made[-1]
+
+    yield make
+    for desk in made:
+        desk.close()
+
+
+@pytest.fixture
+def desk(new_desk):
+    return new_desk()
 
 
 @pytest.fixture

@@ -9,9 +9,11 @@ import napari
 from qtpy.QtCore import Qt
 from qtpy.QtWidgets import QComboBox, QHBoxLayout, QLabel, QMenu, QPushButton, QSizePolicy, QVBoxLayout, QWidget
 
+from napari_ttt.analysis.choices import Part
 from napari_ttt.viewer.docks.status import StatusLine
 from napari_ttt.viewer.plugin import plugin_for
 from napari_ttt.viewer.scene import Scene, scene_for
+from napari_ttt.viewer.state import Lane, State
 
 
 class Dock(QWidget):
@@ -21,7 +23,6 @@ class Dock(QWidget):
         super().__init__()
         self.plugin = plugin_for(napari_viewer)
         self.workspace = self.plugin.workspace
-        self.state = self.workspace.state
         self.column = QVBoxLayout(self)
         self.column.setContentsMargins(6, 4, 6, 4)
         self.column.setSpacing(4)
@@ -39,20 +40,23 @@ class Dock(QWidget):
         raise NotImplementedError
 
     @property
+    def state(self) -> State:
+        return self.workspace.state
+
+    @property
     def scene(self) -> Scene | None:
-        return scene_for(self.state, self.state.analysis) if self.state.analysis else None
+        return scene_for(self.state)
 
     def add_row(self, *items: QWidget | str, stretch: QWidget | None = None) -> None:
         self.column.addWidget(row(*items, stretch=stretch))
 
-    def placeholder(self, part: str, invitation: str) -> str:
+    def placeholder(self, part: Part, invitation: str) -> str:
         """What a tab says while it has no result."""
-        result = self.state.result
-        if result is None:
-            return "Working…" if self.state.pending else f"Shift-click the slide {invitation}."
-        if part in result.errors:
-            return result.errors[part]
-        return "Working…" if "region" in self.workspace.jobs.running else "Not computed yet."
+        if self.state.region is None:
+            return f"Shift-click the slide {invitation}."
+        if failure := self.state.failure_of(Part.CLASSES) or self.state.failure_of(part):
+            return failure
+        return "Working…" if Lane.REGION in self.workspace.jobs.running else "Not computed yet."
 
 
 def row(*items: QWidget | str, stretch: QWidget | None = None, within: QWidget | None = None) -> QWidget:
@@ -102,7 +106,8 @@ def button(text: str, tip: str, action: Any) -> QPushButton:
 
 def menu_button(text: str, tip: str, menu: QMenu | None = None) -> tuple[QPushButton, QMenu]:
     widget = QPushButton(text, toolTip=tip)
-    widget.setMenu(menu := menu or QMenu(widget))
+    menu = menu or QMenu(widget)
+    widget.setMenu(menu)
     return widget, menu
 
 

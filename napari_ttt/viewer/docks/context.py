@@ -1,28 +1,35 @@
 """The Context dock: the same patches with less and less of their surroundings."""
 
-from dataclasses import replace
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QPushButton, QSlider, QSpinBox
 from superqt import QRangeSlider
 
+from napari_ttt.analysis.choices import ADAPTED, Part
 from napari_ttt.viewer.docks.base import Dock, button, chooser, row, sentence, set_choices, silenced
 from napari_ttt.viewer.docks.context_findings import ContextFindings
-from napari_ttt.viewer.examining import missing_parts
-from napari_ttt.viewer.region_result import Border
 from napari_ttt.viewer.scene import shown_sizes
-from napari_ttt.viewer.state import ADAPTED, Analysis, ContextView
+from napari_ttt.viewer.state import ContextView, Lane, Topic
+
+if TYPE_CHECKING:
+    from napari_ttt.analysis.analysis import Analysis
+    from napari_ttt.context.sweep import ContextSweep
 
 _FRAME_MS = 150
 
 
 class ContextDock(Dock):
     def build(self) -> None:
-        self.headline, self.problem, self.size_label = sentence(bold=True), sentence(), sentence()
+        self.headline = sentence(bold=True)
+        self.problem = sentence()
+        self.size_label = sentence()
         self.size_label.setWordWrap(False)
         self.size_label.setMinimumWidth(self.fontMetrics().horizontalAdvance("00 px, 00 µm_"))
-        self.run = button("Sweep the region", "Classify each patch at every context size", self._sweep)
+        self.run = button("Sweep the region", "Classify each patch at every context size", self.workspace.regions.sweep)
         self.views = chooser("What the region shows", self._choose_view)
         self.views.addItems([view.value for view in ContextView])
         self.unfold = QPushButton("Settings", checkable=True, toolTip="The centre, the border and a second model")
@@ -46,7 +53,8 @@ class ContextDock(Dock):
         self._frames.timeout.connect(self._next_frame)
         self.play.toggled.connect(lambda is_on: self._frames.start() if is_on else self._frames.stop())
         tip = "Tissue left on each side of the centre. It shrinks to the right."
-        self.slider, self.sliders = QSlider(Qt.Orientation.Horizontal), QRangeSlider(Qt.Orientation.Horizontal)
+        self.slider = QSlider(Qt.Orientation.Horizontal)
+        self.sliders = QRangeSlider(Qt.Orientation.Horizontal)
         self.slider.valueChanged.connect(lambda size: self._show_sizes(size))
         self.sliders.valueChanged.connect(lambda sizes: self._show_sizes(*sizes))
         self.sliders.setBarVisible(False)
@@ -60,95 +68,93 @@ class ContextDock(Dock):
         self.column.addStretch(1)
 
     def refresh(self) -> None:
-        analysis, result = self.state.analysis, self.state.result
-        sweepings = analysis.sweepings(result) if analysis and result else []
-        is_unfinished = bool(analysis and result and {"context", "versus"} & set(missing_parts(analysis, result)))
-        is_idle = result is not None and "region" not in self.workspace.jobs.running
-        self.run.setVisible(is_idle and (is_unfinished or not sweepings))
-        self.run.setText("Finish the sweep" if sweepings else "Sweep the region")
+        state = self.state
+        result = state.result
+        sweeps = state.sweeps
+        steps = (state.region_steps.get(part) for part in (Part.SWEEP, Part.RIVAL_SWEEP))
+        is_unfinished = any(step and state.lacks(step) for step in steps)
+        is_idle = result is not None and Lane.REGION not in self.workspace.jobs.running
+        self.run.setVisible(is_idle and (is_unfinished or not sweeps))
+        self.run.setText("Finish the sweep" if sweeps else "Sweep the region")
         for widget in (self.view_row, self.findings):
             widget.setVisible(result is not None)
         for widget in self.settings_rows:
             widget.setVisible(result is not None and self.unfold.isChecked())
-        self.views.setEnabled(bool(sweepings))
-        self.slider_row.setVisible(bool(sweepings and self.state.display.context_view.size_count))
-        if not (sweepings and self.state.display.topic == "context" and self.views.currentIndex() == 0):
+        self.views.setEnabled(bool(sweeps))
+        self.slider_row.setVisible(bool(sweeps and state.display.context_view.size_count))
+        if not (sweeps and state.display.topic is Topic.CONTEXT and self.views.currentIndex() == 0):
             self.play.setChecked(False)
         self.findings.refresh()
-        self.problem.setText((result.errors.get("versus") or result.errors.get("probe", "")) if result else "")
+        self.problem.setText(state.failure_of(Part.RIVAL_SWEEP) or state.failure_of(Part.FILMSTRIP))
         self.problem.setVisible(bool(self.problem.text()))
-        if analysis and result:
-            self._show_settings(analysis)
-        if not (result and sweepings and (stability := sweepings[0].stability)) or "context" in result.errors:
-            self.headline.setText(self.placeholder("context", "to see whether its classes depend on the surroundings"))
-            return
-        self.headline.setText(f"{'' if sweepings[0].is_finished else 'So far: '}{stability.summary}")
-        sweep = sweepings[0].sweep
-        sizes = shown_sizes(self.state.display, len(sweep.context_px))
-        set_choices(
-            self.views, [each.value for each in ContextView], list(ContextView).index(self.state.display.context_view)
-        )
-        for widget, is_for_one in ((self.play, True), (self.slider, True), (self.sliders, False)):
-            widget.setVisible(is_for_one == (len(sizes) == 1))
-        with silenced(self.slider if len(sizes) == 1 else self.sliders) as slider:
+        if result:
+            self._show_settings(result.analysis)
+        if sweeps and not state.failure_of(Part.SWEEP):
+            self._show_sweep(sweeps[0])
+        else:
+            self.headline.setText(self.placeholder(Part.SWEEP, "to see whether its classes depend on the surroundings"))
+
+    def _show_sweep(self, sweep: ContextSweep) -> None:
+        display = self.state.display
+        self.headline.setText(f"{'' if sweep.is_complete else 'So far: '}{sweep.stability.summary}")
+        sizes = shown_sizes(display, len(sweep.context_px))
+        set_choices(self.views, [each.value for each in ContextView], list(ContextView).index(display.context_view))
+        is_one_size = len(sizes) == 1
+        self.play.setVisible(is_one_size)
+        self.slider.setVisible(is_one_size)
+        self.sliders.setVisible(not is_one_size)
+        with silenced(self.slider if is_one_size else self.sliders) as slider:
             slider.setMaximum(len(sweep.context_px) - 1)
-            slider.setValue(sizes[0] if len(sizes) == 1 else sizes)
-        micrometres = f", {sweep.context_um[sizes[0]]:.0f} µm" if len(sizes) == 1 else ""
+            slider.setValue(sizes[0] if is_one_size else sizes)
+        micrometres = f", {sweep.context_um[sizes[0]]:.0f} µm" if is_one_size else ""
         self.size_label.setText(f"{', '.join(map(str, sweep.context_px[sizes]))} px{micrometres}")
 
     def _show_settings(self, analysis: Analysis) -> None:
         from napari_ttt.context.border import FILLS
 
-        settings, config = analysis.context, analysis.model.config
+        borders = analysis.borders
         if not self.centre.hasFocus():
             with silenced(self.centre):
-                self.centre.setMaximum(config.patch_size_pixels - 2)
-                self.centre.setValue(settings.border.centre)
-        set_choices(self.fills, FILLS, FILLS.index(settings.border.fill))
-        sources = self._rival_sources()
-        rivals = [None, ADAPTED, *(self.state.models.get(source, source) for source in sources)]
-        names = ["nothing", "the adapted model", *map(self.state.model_name, sources)]
-        set_choices(self.versus, names, rivals.index(settings.versus) if settings.versus in rivals else 0)
+                self.centre.setMaximum(borders.side_px - 2)
+                self.centre.setValue(borders.centre_px)
+        set_choices(self.fills, FILLS, FILLS.index(borders.fill))
+        names = ["nothing", "the adapted model", *map(self.state.model_name, self._rival_sources())]
+        versus = analysis.choices.versus
+        if versus is None or isinstance(versus, str):
+            set_choices(self.versus, names, int(versus == ADAPTED))
+            return
+        known = self.state.known_models
+        fingerprints = [known[source].fingerprint if source in known else "" for source in self._rival_sources()]
+        if versus.fingerprint in fingerprints:
+            set_choices(self.versus, names, 2 + fingerprints.index(versus.fingerprint))
+        else:
+            set_choices(self.versus, [*names, f"{versus.name}, as saved"], len(names))
 
     def _rival_sources(self) -> list[str]:
         return [source for source in self.state.model_sources if source != self.state.model_source]
 
     def _choose_versus(self, index: int) -> None:
+        sources = self._rival_sources()
         if index < 2:
-            self._change(versus=ADAPTED if index else None)
-        else:
-            self.workspace.load_model(self._rival_sources()[index - 2], lambda model: self._change(versus=model))
+            self.workspace.models.compare_with(ADAPTED if index else None)
+        elif index - 2 < len(sources):
+            self.workspace.models.compare_with_model(sources[index - 2])
 
     def _set_border(self) -> None:
-        if model := self.state.model:
-            self._change(border=Border.of(model, self.centre.value(), self.fills.currentText()))
-
-    def _change(self, **settings: object) -> None:
-        with self.workspace.action():
-            analysis = self.workspace.require_analysis()
-            analysis.context = replace(analysis.context, **settings)  # type: ignore[arg-type]
-            for result in analysis.regions:
-                for part in ("probe", "context", "versus"):
-                    result.errors.pop(part, None)
-            self.workspace.show(topic="context")
-            self.workspace.catch_up()
-
-    def _sweep(self) -> None:
-        if result := self.state.result:
-            result.was_sweep_asked = True
-            self._change()
+        self.workspace.regions.set_border(self.centre.value(), self.fills.currentText())
 
     def _choose_view(self, index: int) -> None:
         view = list(ContextView)[index]
         spread = np.linspace(0, self._size_count() - 1, max(1, view.size_count)).round().astype(int)
-        self.workspace.show(context_view=view, context_sizes=tuple(spread.tolist()), topic="context", measure=None)
+        self.workspace.maps.show(
+            context_view=view, context_sizes=tuple(spread.tolist()), topic=Topic.CONTEXT, score=None
+        )
 
     def _size_count(self) -> int:
-        result = self.state.result
-        return len(result.sweeping.sweep.context_px) if result and result.sweeping else 1
+        return len(self.state.sweeps[0].context_px) if self.state.sweeps else 1
 
     def _show_sizes(self, *sizes: int) -> None:
-        self.workspace.show(context_sizes=tuple(map(int, sizes)), topic="context", measure=None)
+        self.workspace.maps.show(context_sizes=tuple(map(int, sizes)), topic=Topic.CONTEXT, score=None)
 
     def _next_frame(self) -> None:
         self._show_sizes((self.slider.value() + 1) % self._size_count())

@@ -1,19 +1,14 @@
 """Small forms: what a model's files do not say, and which class an annotation stands for."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from qtpy.QtWidgets import QComboBox, QDialog, QDialogButtonBox, QFormLayout, QLineEdit, QScrollArea, QWidget
 
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.exclusions import means_outside
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE
+from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, ClassMap
 from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
-
-if TYPE_CHECKING:
-    from napari_ttt.viewer.state import Labelling
 
 _MAX_NAMES = 100
 _LABELS = {
@@ -34,7 +29,9 @@ _NORMALISATIONS = {"ImageNet's": ("0.485, 0.456, 0.406", "0.229, 0.224, 0.225"),
 class _Form(QDialog):
     def __init__(self, parent: QWidget, title: str, text: str) -> None:
         super().__init__(parent, windowTitle=title, minimumWidth=460)
-        self.message, rows, outer = sentence(), QWidget(), QFormLayout(self)
+        rows = QWidget()
+        outer = QFormLayout(self)
+        self.message = sentence()
         self.message.setText(text)
         self.form = QFormLayout(rows)
         scroll = QScrollArea(widgetResizable=True, frameShape=QScrollArea.Shape.NoFrame)
@@ -63,7 +60,8 @@ class FactsDialog(_Form):
         self.presets.addItems(_NORMALISATIONS)
         self.presets.activated.connect(self._use_preset)
         for name, (label, example) in _LABELS.items():
-            value, tip = known.get(name), as_tooltip(Facts.model_fields[name].description or "")
+            value = known.get(name)
+            tip = as_tooltip(Facts.model_fields[name].description or "")
             if isinstance(value, tuple):
                 value = ("; " if any("," in str(each) for each in value) else ", ").join(map(str, value))
             if name == "mean":
@@ -81,12 +79,16 @@ class FactsDialog(_Form):
 
 class MatchingDialog(_Form):
     def __init__(
-        self, parent: QWidget, labelling: Labelling, classes: Sequence[str], then: Callable[[dict], None]
+        self,
+        parent: QWidget,
+        names: Sequence[str],
+        classes: Sequence[str],
+        mapping: ClassMap,
+        then: Callable[[dict], None],
     ) -> None:
         super().__init__(parent, "Match the annotations' classes", "Which of the model's classes does each stand for?")
         self.choices: dict[str, QComboBox] = {}
-        mapping = labelling.mapping_for(classes)
-        for name in [*labelling.annotations.names[:_MAX_NAMES], EVERYTHING_ELSE]:
+        for name in [*names[:_MAX_NAMES], EVERYTHING_ELSE]:
             self.choices[name] = choice = QComboBox()
             choice.addItems(["(as all other tissue)" if means_outside(name) else "(not scored)", *classes])
             choice.setCurrentIndex(1 + find_class(mapping.get(name, name) or "", classes))

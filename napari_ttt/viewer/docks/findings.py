@@ -1,5 +1,9 @@
 """The lower half of the Adapt dock: the changed patches, the class changes, the methods tried and the loss."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import napari
 import numpy as np
 from qtpy.QtWidgets import QAbstractItemView, QCheckBox, QTabWidget
@@ -9,10 +13,13 @@ from napari_ttt.viewer.docks.base import as_tooltip, sentence, stack
 from napari_ttt.viewer.docks.gallery import Gallery
 from napari_ttt.viewer.docks.plot import Plot
 from napari_ttt.viewer.docks.table import Table
-from napari_ttt.viewer.marking import describe_marks, measured_gain, points
-from napari_ttt.viewer.region_result import Attempt, RegionResult
-from napari_ttt.viewer.state import Analysis
+from napari_ttt.viewer.state import Lane
 from napari_ttt.viewer.workspace import Workspace
+
+if TYPE_CHECKING:
+    from napari_ttt.analysis.region import RegionAnalysis
+    from napari_ttt.analysis.region_steps import Adaptation
+    from napari_ttt.analysis.work import Recipe
 
 
 class Findings(QTabWidget):
@@ -20,9 +27,10 @@ class Findings(QTabWidget):
         super().__init__()
         self._workspace = workspace
         self.recoloured = QCheckBox("recolour", toolTip="Show the tissue as this method hands it to the model")
-        self.recoloured.clicked.connect(lambda checked: workspace.show(recoloured=checked))
+        self.recoloured.clicked.connect(lambda checked: workspace.maps.show(recoloured=checked))
         self.setCornerWidget(self.recoloured)
-        self.gallery, self.gain = Gallery(workspace), sentence()
+        self.gallery = Gallery(workspace)
+        self.gain = sentence()
         self.gain.setToolTip(
             "Each patch's stripe shows its class before and after. Keys are the legend's numbers; 0 clears a mark.\n"
             "The order is random: mark from the first on, since picking patches would bias the gain."
@@ -41,62 +49,54 @@ class Findings(QTabWidget):
             (self.plot, "Loss"),
         ):
             self.addTab(widget, title)
-        self._tabulated: Attempt | None = None
+        self._tabulated: Adaptation | None = None
         self._plotted: tuple[float, ...] = ()
         workspace.progressed.connect(self._draw_losses)
 
     def refresh(self) -> None:
-        analysis, result = self._workspace.state.analysis, self._workspace.state.result
-        self.recoloured.setEnabled(bool(result and result.attempt and result.attempt.colour))
-        self.recoloured.setChecked(self._workspace.state.display.recoloured)
+        state = self._workspace.state
+        result = state.result
+        adaptation = result.adaptation if result else None
+        self.recoloured.setEnabled(bool(adaptation and adaptation.colour))
+        self.recoloured.setChecked(state.display.recoloured)
         self.gallery.refresh()
         self._draw_losses()
-        if not (analysis and result and result.attempt):
-            self.gain.setText("")
-            self.changes.setRowCount(0)
+        self.gain.setText(_gain_sentence(result) if result else "")
+        if result and result.trials.attempts:
+            self._list_attempts(result)
+        else:
             self.attempts.setRowCount(0)
-            self._tabulated = None
-            return
-        self.gain.setText(_gain_sentence(analysis, result, result.attempt))
-        self._list_attempts(analysis, result)
-        if self._tabulated is not result.attempt:
-            from napari_ttt.inference.patch_map import count_changes
+        if adaptation is not self._tabulated:
+            self._tabulated = adaptation
+            self.changes.setRowCount(0)
+            if result and adaptation:
+                self._list_changes(result, adaptation)
 
-            self._tabulated = result.attempt
-            changes = count_changes(result.before, result.attempt.after)
-            self.changes.fill(
-                ["From", "To", result.before.unit.capitalize()],
-                [[old, new, f"{count:,}"] for old, new, count in changes],
-                2,
-            )
+    def _list_changes(self, result: RegionAnalysis, adaptation: Adaptation) -> None:
+        from napari_ttt.inference.patch_map import count_changes
 
-    def _list_attempts(self, analysis: Analysis, result: RegionResult) -> None:
-        from napari_ttt.adaptation.methods import METHODS
+        rows = [[old, new, f"{count:,}"] for old, new, count in count_changes(result.class_map, adaptation.after)]
+        self.changes.fill(["From", "To", result.class_map.unit.capitalize()], rows, text_columns=2)
 
-        rows = []
-        for attempt in result.attempts:
-            report, (_, gain) = attempt.report, measured_gain(analysis, result, attempt)
-            fields = METHODS[report.method].model_fields
-            unusual = (f"{name} {value}" for name, value in report.settings.items() if value != fields[name].default)
-            changed = (
-                "declined" if report.declined else f"{np.count_nonzero(result.before.labels != attempt.after.labels):,}"
-            )
-            rows.append([", ".join([report.method, *unusual]), changed, points(gain) if gain else "–"])
+    def _list_attempts(self, result: RegionAnalysis) -> None:
+        recipes = [attempt.recipe for attempt in result.trials.attempts]
+        rows = [_attempt_row(result, recipe) for recipe in recipes]
         self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
-        for row, attempt in enumerate(result.attempts):
-            self.attempts.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {attempt.report.summary}"))
-            if attempt is result.attempt:
+        for row, recipe in enumerate(recipes):
+            adaptation = result.adaptation_by(recipe)
+            summary = adaptation.report.summary if adaptation else "Click to run it again."
+            self.attempts.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {summary}"))
+            if recipe == result.trials.shown:
                 self.attempts.selectRow(row)
 
     def _show_attempt(self, row: int) -> None:
         if result := self._workspace.state.result:
-            result.attempt = result.attempts[row]
-            result.errors.pop("adapt", None)
-            self._workspace.changed.emit()
+            self._workspace.regions.show_attempt(result.trials.attempts[row].recipe)
 
     def _draw_losses(self) -> None:
-        job, result = self._workspace.jobs.running.get("region"), self._workspace.state.result
-        live = tuple(job.losses) if job and job.step.loss is not None else ()
+        job = self._workspace.jobs.running.get(Lane.REGION)
+        result = self._workspace.state.result
+        live = tuple(job.losses) if job and job.latest.loss is not None else ()
         losses = live or (result.report.losses if result and result.report else ())
         if losses == self._plotted and self.isTabVisible(self.indexOf(self.plot)) == bool(losses):
             return
@@ -114,10 +114,30 @@ class Findings(QTabWidget):
         self.plot.getAxis("bottom").setTicks([[(step, str(step)) for step in steps]])
 
 
-def _gain_sentence(analysis: Analysis, result: RegionResult, attempt: Attempt) -> str:
-    if marks := describe_marks(analysis, result, attempt):
-        return marks
-    if len(attempt.changed) == 0:
-        is_whole = result.before.unit == "patches"
+def _attempt_row(result: RegionAnalysis, recipe: Recipe) -> list[str]:
+    from napari_ttt.adaptation.methods import METHODS
+
+    # Stored results may name a method or a setting that this release lacks.
+    fields = METHODS[recipe.method].model_fields if recipe.method in METHODS else {}
+    defaults = {name: field.default for name, field in fields.items()}
+    unusual = (f"{name} {value}" for name, value in recipe.settings.items() if value != defaults.get(name))
+    title = ", ".join([recipe.method, *unusual])
+    adaptation = result.adaptation_by(recipe)
+    if adaptation is None:
+        return [title, "click to run", "–"]
+    changed = np.count_nonzero(result.class_map.labels != adaptation.after.labels)
+    review = result.review_of(recipe)
+    gain = str(review.gain) if review and review.gain else "–"
+    return [title, "declined" if adaptation.report.declined else f"{changed:,}", gain]
+
+
+def _gain_sentence(result: RegionAnalysis) -> str:
+    review = result.review_of(result.trials.shown)
+    if review is None:
+        return ""
+    if review.gain:
+        return review.summary
+    if len(review.changed) == 0:
+        is_whole = result.class_map.unit == "patches"
         return "No patch changed, so the accuracy is the same." if is_whole else "No patch's main class changed."
     return "Did it help? Click a patch, press its true class's number."

@@ -8,6 +8,7 @@ from napari_ttt.viewer.docks.adapt import AdaptDock
 from napari_ttt.viewer.docks.context import ContextDock
 from napari_ttt.viewer.docks.shift import ShiftDock
 from napari_ttt.viewer.docks.slide import SlideDock
+from napari_ttt.viewer.state import Topic
 
 
 class MainDock(QWidget):
@@ -18,11 +19,12 @@ class MainDock(QWidget):
         self.shift = ShiftDock(napari_viewer, with_status=False)
         self.context = ContextDock(napari_viewer, with_status=False)
         self.tabs = QTabWidget()
-        for title, dock in (("Adapt", self.adapt), ("Shift", self.shift), ("Context", self.context)):
+        self._topics = {Topic.ADAPT: self.adapt, Topic.SHIFT: self.shift, Topic.CONTEXT: self.context}
+        for topic, dock in self._topics.items():
             page = QScrollArea(widgetResizable=True, frameShape=QFrame.Shape.NoFrame)
             page.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
             page.setWidget(dock)
-            self.tabs.addTab(page, title)
+            self.tabs.addTab(page, topic.value)
         self.tabs.currentChanged.connect(self._follow_tab)
         layout = QVBoxLayout(self)
         layout.setContentsMargins(0, 0, 0, 0)
@@ -33,4 +35,4 @@ class MainDock(QWidget):
 
     def _follow_tab(self) -> None:
         """The map shows what the open tab is about."""
-        self.slide.workspace.show(topic=self.tabs.tabText(self.tabs.currentIndex()).lower())
+        self.slide.workspace.maps.show(topic=list(self._topics)[self.tabs.currentIndex()])

@@ -14,7 +14,8 @@ from napari_ttt.charts.chart import Chart, line_colours
 class Plot(pyqtgraph.PlotWidget):
     def __init__(self, viewer: napari.Viewer) -> None:
         super().__init__(enableMenu=False)
-        self._viewer, self._labels = viewer, {"bottom": "", "left": ""}
+        self._viewer = viewer
+        self._labels = {"bottom": "", "left": ""}
         self.setMouseEnabled(x=False, y=False)
         self.hideButtons()
         for side in self._labels:

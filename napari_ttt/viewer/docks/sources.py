@@ -10,12 +10,13 @@ from napari.layers import Image
 from qtpy.QtCore import QTimer
 from qtpy.QtWidgets import QCheckBox, QFileDialog, QInputDialog, QLineEdit, QSpinBox, QWidget
 
+from napari_ttt.errors import Error
 from napari_ttt.sample_data import SAMPLE_SLIDES
-from napari_ttt.slides.slide import scene_name
-from napari_ttt.viewer.docks.base import as_tooltip, chooser, menu_button, row, set_choices
+from napari_ttt.slides.slide import printable, scene_name
+from napari_ttt.viewer.confirming import confirm
+from napari_ttt.viewer.docks.base import as_menu_text, as_tooltip, chooser, menu_button, row, set_choices
 from napari_ttt.viewer.docks.dialogs import FactsDialog
 from napari_ttt.viewer.foreign_layers import foreign_layers, slide_of
-from napari_ttt.viewer.restoring import open_results
 from napari_ttt.viewer.workspace import Workspace
 from napari_ttt.zoo import HUB_PREFIX, TIATOOLBOX_MODELS, WSINFER_MODELS
 
@@ -23,7 +24,8 @@ from napari_ttt.zoo import HUB_PREFIX, TIATOOLBOX_MODELS, WSINFER_MODELS
 class SlideRow(QWidget):
     def __init__(self, viewer: napari.Viewer, workspace: Workspace) -> None:
         super().__init__()
-        self._viewer, self._workspace, self._state = viewer, workspace, workspace.state
+        self._viewer = viewer
+        self._workspace = workspace
         self.slides = chooser("The open slides, each with its results, and other plugins' RGB layers", self._choose)
         self.mpp = QLineEdit(placeholderText="needed", maximumWidth=60)
         self.mpp.editingFinished.connect(self._set_mpp)
@@ -31,6 +33,9 @@ class SlideRow(QWidget):
         menu.addAction("Slides…", self._browse_slides)
         menu.addAction("A DICOM folder…", self._browse_folder)
         menu.addAction("This slide's results…", self._browse_results)
+        self.recent = menu.addMenu("Recent slides")
+        self.forgetting = menu.addMenu("Forget a slide")
+        menu.aboutToShow.connect(self._list_recent)
         menu.addSeparator()
         self.scale_source = menu.addAction("")
         self.scale_source.setEnabled(False)
@@ -41,7 +46,8 @@ class SlideRow(QWidget):
             event.connect(self.refresh)
 
     def refresh(self) -> None:
-        state, slide = self._state, self._state.slide
+        state = self._workspace.state
+        slide = state.slide
         names = [name for name, _ in self._choices()]
         set_choices(self.slides, names, state.slides.index(slide) if slide else -1)
         self.mpp.setEnabled(slide is not None)
@@ -60,56 +66,78 @@ class SlideRow(QWidget):
 
     def _choices(self) -> list[tuple[str, Callable[[], None]]]:
         """The open slides, their files' other scenes, and other plugins' layers."""
-        state, workspace = self._state, self._workspace
+        state = self._workspace.state
+        slides = self._workspace.slides
         choices: list[tuple[str, Callable[[], None]]] = []
         for slide in state.slides:
-            choices.append((state.name_of(slide), partial(workspace.show_slide, slide)))
+            choices.append((state.name_of(slide), partial(slides.show, slide)))
         for sibling, scene in state.unopened_scenes():
             name = scene_name(sibling.path, scene, sibling.scene_count)
-            choices.append((name, partial(workspace.open_scene, sibling, scene)))
+            choices.append((name, partial(slides.open_scene, sibling.path, scene)))
         for layer in foreign_layers(self._viewer):
             choices.append((f"Use the layer {layer.name}", partial(self._use_layer, layer)))
         return choices
 
     def _use_layer(self, layer: Image) -> None:
-        with self._workspace.action():
-            slide, layer.visible = slide_of(layer), False  # it is drawn again, at the scale of its maps
-            self._workspace.show_slide(slide)
+        with self._workspace.explaining_errors():
+            slide = slide_of(layer)
+            layer.visible = False  # it is drawn again, at the scale of its maps
+            self._workspace.slides.show(slide)
 
     def _set_mpp(self) -> None:
-        if self._state.slide and self.mpp.isModified():
+        if self.mpp.isModified():
             self.mpp.setModified(False)
-            try:
-                self._reopen((mpp := float(self.mpp.text().replace(",", ".")), mpp), self._state.slide.icc)
-            except ValueError:
-                self._workspace.fail(f"{self.mpp.text()!r} is not a number: enter the µm/px, such as 0.25.")
+            with self._workspace.explaining_errors():
+                self._workspace.slides.set_scale(_typed_mpp(self.mpp.text()))
 
     def _set_icc(self) -> None:
-        if slide := self._state.slide:
-            self._reopen(slide.mpp_xy, not slide.icc)
+        if slide := self._workspace.state.slide:
+            self._workspace.slides.set_icc(not slide.icc)
 
-    def _reopen(self, mpp_xy: tuple[float, float] | None, icc: bool) -> None:
-        with self._workspace.action():
-            assert self._state.slide is not None
-            self._workspace.show_slide(self._state.slide.reopened(mpp_xy, icc=icc))
+    def _list_recent(self) -> None:
+        slides = self._workspace.slides
+        shown = self._workspace.state.slide
+        self.recent.clear()
+        self.forgetting.clear()
+        if shown:
+            self.forgetting.addAction("This slide…", partial(self._forget, shown.fingerprint, shown.name))
+        for recent in slides.recent():
+            text = as_menu_text(f"{recent.name}, in {printable(recent.path.parent.name)}")
+            self.recent.addAction(text, partial(slides.open_recent, recent))
+            if not (shown and shown.fingerprint == recent.fingerprint):
+                self.forgetting.addAction(f"{text}…", partial(self._forget, recent.fingerprint, recent.name))
+        for menu in (self.recent, self.forgetting):
+            menu.setEnabled(not menu.isEmpty())
+
+    def _forget(self, fingerprint: str, name: str) -> None:
+        text = f"Forget {name}? Your marks, regions and other work on it are deleted. Its file and your exports stay."
+        if confirm(self, "Forget a slide", text, "Forget it", "Keep it"):
+            self._workspace.slides.forget(fingerprint)
 
     def _browse_slides(self) -> None:
         if paths := QFileDialog.getOpenFileNames(self, "Open slides")[0]:
-            self._workspace.open(*paths)
+            self._workspace.slides.open(*paths)
 
     def _browse_folder(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A DICOM slide's folder"):
-            self._workspace.open(folder)
+            self._workspace.slides.open(folder)
 
     def _browse_results(self) -> None:
         if folder := QFileDialog.getExistingDirectory(self, "A result folder"):
-            open_results(self._workspace, Path(folder))
+            self._workspace.files.open_results(Path(folder))
+
+
+def _typed_mpp(text: str) -> float:
+    try:
+        return float(text.replace(",", "."))
+    except ValueError as error:
+        raise Error(f"{text!r} is not a number: enter the µm/px, such as 0.25.") from error
 
 
 class ModelRow(QWidget):
     def __init__(self, workspace: Workspace) -> None:
         super().__init__()
-        self._workspace, self._state = workspace, workspace.state
+        self._workspace = workspace
         self.models = chooser("The patch classifier", self._choose)
         self.stride = QSpinBox(minimum=1, maximum=4096, keyboardTracking=False, prefix="stride ")
         self.stride.setToolTip("Step between patches, in the model's pixels. Smaller is finer and slower.")
@@ -119,25 +147,28 @@ class ModelRow(QWidget):
         self.stride.valueChanged.connect(lambda _: self._stride_settled.start())
         self.glass = QCheckBox("glass", toolTip="Also classify patches in which no tissue was found")
         self.glass.clicked.connect(self._set_grid)
-        self._analysis: object = None
+        self._basis: object = None
         self.dialog: FactsDialog | None = None
         row("Model", self.models, self.stride, self.glass, stretch=self.models, within=self)
 
     def refresh(self) -> None:
-        state, sources, analysis = self._state, self._state.model_sources, self._state.analysis
-        names = [*map(self._state.model_name, sources), *self._other_choices()]
+        state = self._workspace.state
+        sources = state.model_sources
+        analysis = state.analysis
+        names = [*map(state.model_name, sources), *self._other_choices()]
         set_choices(self.models, names, sources.index(state.model_source) if state.model_source else -1)
         if model := state.model:
-            config, (mean, std) = model.config, dict(model.config.normalisation).values()
+            config = model.config
+            mean, std = dict(config.normalisation).values()
             facts = f"{config.architecture}, {config.patch_size_pixels} px at {config.spacing_um_px:.4g} µm/px"
             self.models.setToolTip(as_tooltip(f"{model.name}: {facts}, mean {mean}, std {std}"))
         for widget in (self.stride, self.glass):
             widget.setEnabled(analysis is not None)
         if analysis:
-            self.glass.setChecked(not analysis.tissue_only)
-            if analysis is not self._analysis:
-                self._analysis = analysis
-                self.stride.setValue(analysis.stride)
+            self.glass.setChecked(not analysis.basis.tissue_only)
+            if analysis.basis != self._basis:
+                self._basis = analysis.basis
+                self.stride.setValue(analysis.basis.stride)
 
     def _other_choices(self) -> dict[str, Callable[[], str]]:
         """Each asks for a source, and gives nothing where the user thinks better of it."""
@@ -149,7 +180,7 @@ class ModelRow(QWidget):
             **{
                 f"Download from WSInfer: {name}": partial(str, name)
                 for name in WSINFER_MODELS
-                if name not in self._state.models
+                if name not in self._workspace.state.known_models
             },
         }
 
@@ -162,9 +193,9 @@ class ModelRow(QWidget):
         return name if is_chosen else ""
 
     def _choose(self, index: int) -> None:
-        sources = self._state.model_sources
+        sources = self._workspace.state.model_sources
         if index < len(sources):
-            self._workspace.choose_model(sources[index])
+            self._workspace.models.choose(sources[index])
         elif source := list(self._other_choices().values())[index - len(sources)]():
             self._load(source, {})
         self.refresh()
@@ -174,9 +205,10 @@ class ModelRow(QWidget):
             self.dialog = FactsDialog(self, text, known, partial(self._load, source))
             self.dialog.open()
 
-        self._workspace.choose_model(source, facts, ask)
+        self._workspace.models.choose(source, facts, ask)
 
     def _set_grid(self) -> None:
-        analysis, chosen = self._state.analysis, (self.stride.value(), not self.glass.isChecked())
-        if analysis and chosen != (analysis.stride, analysis.tissue_only):
-            self._workspace.set_grid(*chosen)
+        analysis = self._workspace.state.analysis
+        chosen = (self.stride.value(), not self.glass.isChecked())
+        if analysis and chosen != (analysis.basis.stride, analysis.basis.tissue_only):
+            self._workspace.slides.set_grid(*chosen)

@@ -10,7 +10,7 @@ from napari_ttt.viewer.docks.base import as_tooltip
 _OUTLINE = (0, 255, 255)
 
 
-class Thumbnails(QListWidget):
+class ThumbnailList(QListWidget):
     def __init__(self, side_px: int) -> None:
         super().__init__()
         self.setViewMode(QListWidget.ViewMode.IconMode)

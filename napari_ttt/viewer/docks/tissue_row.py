@@ -6,7 +6,6 @@ from qtpy.QtWidgets import QWidget
 
 from napari_ttt.viewer.docks.base import button, row
 from napari_ttt.viewer.plugin import Plugin
-from napari_ttt.viewer.tissue_actions import correct_tissue, undo_correction
 
 
 class TissueRow(QWidget):
@@ -18,17 +17,15 @@ class TissueRow(QWidget):
         self.keep = button("Keep an area", tip, partial(self._draw, is_tissue=True))
         tip = "Draw around patches that should not"
         self.leave_out = button("Leave an area out", tip, partial(self._draw, is_tissue=False))
-        self.undo = button("Undo", "Drop the last correction", partial(undo_correction, plugin.workspace))
+        self.undo = button("Undo", "Drop the last correction", plugin.workspace.slides.undo_correction)
         row(self.keep, self.leave_out, self.undo, within=self)
 
     def refresh(self) -> None:
         state = self._workspace.state
         self.setVisible(state.analysis is not None and state.display.shows_tissue)
-        self.undo.setEnabled(bool(state.slide and state.slide.tissue_edits))
+        self.undo.setEnabled(bool(state.analysis and state.analysis.work.corrections))
 
     def _draw(self, *, is_tissue: bool) -> None:
-        with self._workspace.action():
-            self._pointer.start_drawing(
-                "add_polygon_lasso", partial(correct_tissue, self._workspace, is_tissue=is_tissue)
-            )
-            self._workspace.state.message = f"Drag around the area to {'keep' if is_tissue else 'leave out'}."
+        correct = partial(self._workspace.slides.correct_tissue, is_tissue=is_tissue)
+        self._pointer.start_drawing("add_polygon_lasso", correct)
+        self._workspace.say(f"Drag around the area to {'keep' if is_tissue else 'leave out'}.")

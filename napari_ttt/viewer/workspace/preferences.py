@@ -3,7 +3,6 @@
 The method is not among them: one that was only tried must not become the next start's default.
 """
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,7 @@ from pydantic import BaseModel, Field, ValidationError
 from qtpy.QtCore import QSettings
 
 from napari_ttt.sample_data import BUNDLED_MODELS, DEFAULT_MODEL
-from napari_ttt.viewer.state import State
+from napari_ttt.viewer.state import Display, State
 
 _KEY = "preferences"
 
@@ -24,24 +23,24 @@ class Preferences(BaseModel):
 
 
 class Memory:
-    """Puts last time's settings into the state, and stores the state's whenever they differ."""
+    """Gives a state with last time's settings, and stores a state's whenever they differ."""
 
-    def __init__(self, state: State) -> None:
-        self._state = state
+    def __init__(self) -> None:
         self._store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
         try:
             self.last = Preferences.model_validate_json(str(self._store.value(_KEY, "{}")))
         except ValidationError:
             self.last = Preferences()
-        state.click_cells = self.last.click_cells
-        state.display = replace(state.display, threshold=self.last.threshold)
 
-    def save(self) -> None:
-        state = self._state
+    def first_state(self) -> State:
+        return State(click_cells=self.last.click_cells, display=Display(threshold=self.last.threshold))
+
+    def save(self, state: State) -> None:
         now: dict[str, Any] = {"click_cells": state.click_cells, "threshold": state.display.threshold}
         if source := state.model_source:
             is_named = source in BUNDLED_MODELS or not Path(source).exists()
-            now |= {"model": source if is_named else str(Path(source).absolute()), "facts": state.facts.get(source)}
+            now["model"] = source if is_named else str(Path(source).absolute())
+            now["facts"] = state.known_models[source].facts
         self._update(now)
 
     def forget_model(self) -> None:
