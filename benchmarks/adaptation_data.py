@@ -9,11 +9,9 @@ import napari_ttt as ttt
 from napari_ttt.data.labelled import read_labelled
 from napari_ttt.data.split import take_half
 from napari_ttt.evaluation.assembly import assemble
-from napari_ttt.evaluation.contenders import parse_contender
-from napari_ttt.evaluation.trials import AS_IS, Bench
-from napari_ttt.tasks.shifts import SIMULATED_SHIFTS
+from napari_ttt.evaluation.settings import AS_IS, SHIFTS
+from napari_ttt.evaluation.trials import Bench, parse_method
 
-ALL_SHIFTS = (AS_IS, *SIMULATED_SHIFTS)
 UNSHIFTED = ("pink", AS_IS)
 
 
@@ -43,11 +41,11 @@ def run_plans(plans, models, sets, repeats, runtime):
     trials = defaultdict(list)
     for name, model in models.items():
         slides = assemble(sets[name], (16, 64, 256), repeats[name], seed=0)
-        for shift in (AS_IS,) if name == "purple" else ALL_SHIFTS:
+        for shift in (AS_IS,) if name == "purple" else SHIFTS:
             due = {key: plan for key, plan in plans.items() if not plan.conditions or (name, shift) in plan.conditions}
             bench = Bench(name, model, sets[name], slides, shift, runtime, seed=0) if due else None
             for contender, plan in due.items():
                 start = time.monotonic()
-                trials[contender] += bench.run(parse_contender(contender), plan.sizes, plan.repeats)
+                trials[contender] += bench.run(parse_method(contender), plan.sizes, plan.repeats)
                 print(f"{model.name}, {name}, {shift}, {contender}: {time.monotonic() - start:.0f} s", file=sys.stderr)
     return trials

@@ -10,7 +10,7 @@ import napari_ttt as ttt
 from napari_ttt.data.labelled import read_labelled
 from napari_ttt.data.split import balanced_sample
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.training.run import train
+from napari_ttt.training.run import fit_model
 from napari_ttt.training.settings import TrainingSettings
 
 FROZEN = {"freeze": True, "steps": 60, "learning_rate": 0.01}
@@ -30,7 +30,8 @@ def standard_model(name, data, folder):
     source, side, mpp, count, recipe = MODELS[name]
     patches = read_labelled(data / source, resized_px=side)
     settings = TrainingSettings(mpp=mpp, stages=4, task="none", batch_size=32, validation=0, **recipe)
-    model = train(name, patches.subset(balanced_sample(patches.labels, count, 0)), settings, choose_runtime()).model
+    sample = patches.subset(balanced_sample(patches.labels, count, 0))
+    model = fit_model(name, sample, settings, choose_runtime()).model
     ttt.save_model(replace(model, name=name), folder / "ours")
     config = model.config.model_dump(include={"spec_version", "num_classes", "class_names", "transform"})
     config |= {"architecture": settings.encoder.partition(".")[0], "patch_size_pixels": side, "spacing_um_px": mpp}

@@ -27,15 +27,17 @@ from torchvision import datasets, transforms
 import napari_ttt as ttt
 from napari_ttt.adaptation.api import apply_method, configure
 from napari_ttt.adaptation.method import Target
-from napari_ttt.data.annotated import Cut, cut_annotated
+from napari_ttt.data.annotated import cut_annotated
 from napari_ttt.data.labelled import read_labelled
+from napari_ttt.data.shape import PatchShape
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.progress import silent
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
 from napari_ttt.tasks.simclr import nt_xent
 from napari_ttt.training.encoders import untrained_model
-from napari_ttt.training.loop import Trainer, best_check
-from napari_ttt.training.run import score, train
+from napari_ttt.training.loop import Trainer, best_entry
+from napari_ttt.training.run import fit_model
+from napari_ttt.training.scoring import score
 from napari_ttt.training.settings import TrainingSettings
 
 PCAM = {"mpp": 0.97, "centre": 32, "steps": 400, "batch_size": 32, "validate_every": 25, "validation_steps": 4}
@@ -59,7 +61,7 @@ BCSS_MPP, MASK_CELL_PX = 0.28, 16
 
 def accuracies(model, data, runtime, method):
     adapted = apply_method(configure(method, {}), Target(model, [data.patches], runtime, 0, silent))
-    return [100 * score("", each, data, runtime).balanced_accuracy for each in (model, adapted)]
+    return [100 * score(each, data, runtime).balanced_accuracy for each in (model, adapted)]
 
 
 def report(title, header, found):
@@ -75,7 +77,7 @@ def pcam(data, *seeds):
     runtime, found = choose_runtime(), {}
     source, *tests = (read_labelled(data / "pcam" / part) for part in ("pink/train", "pink/valid", "purple/valid"))
     for (name, recipe), seed in itertools.product(PCAM_RECIPES.items(), seeds or "01"):
-        model = train(name, source, TrainingSettings(**PCAM, **recipe, seed=seed), runtime).model
+        model = fit_model(name, source, TrainingSettings(**PCAM, **recipe, seed=seed), runtime).model
         found.setdefault(name, []).append(
             [value for test in tests for value in accuracies(model, test, runtime, "auto")]
         )
@@ -91,7 +93,9 @@ def annotated_region(path):
     y, x = MASK_CELL_PX * np.argwhere(mask > 0.5).T
     tumour = shapely.union_all(shapely.box(x, y, x + MASK_CELL_PX, y + MASK_CELL_PX))
     return cut_annotated(
-        [(slide, Annotations(path.name, [Shape(tumour, "tumour")], 0, 0))], Cut(64, 32, BCSS["mpp"]), {"*": "other"}
+        [(slide, Annotations(path.name, [Shape(tumour, "tumour")], 0, 0))],
+        PatchShape(64, 32, BCSS["mpp"]),
+        {"*": "other"},
     )
 
 
@@ -100,8 +104,8 @@ def bcss(data, *seeds):
     for (name, recipe), seed, (source, test) in itertools.product(
         BCSS_RECIPES.items(), seeds or "01", (regions, regions[::-1])
     ):
-        trained = train(name, source, TrainingSettings(**BCSS, **recipe, seed=seed), runtime)
-        best, (plain, auto) = best_check(trained.history), accuracies(trained.model, test, runtime, "auto")
+        trained = fit_model(name, source, TrainingSettings(**BCSS, **recipe, seed=seed), runtime)
+        best, (plain, auto) = best_entry(trained.history), accuracies(trained.model, test, runtime, "auto")
         _, stepped = accuracies(trained.model, test, runtime, "ttt-rsp")
         found.setdefault(name, []).append([best.validation_primary, best.validation_secondary, plain, auto, stepped])
         print(name, seed, len(source), found[name][-1], file=sys.stderr, flush=True)

@@ -20,7 +20,7 @@ from napari_ttt.progress import silent
 from napari_ttt.shift.likelihood import likelihood_of, recoloured_for
 from napari_ttt.shift.measure import measure_patches
 from napari_ttt.shift.reference import profile_reference
-from napari_ttt.training.run import score
+from napari_ttt.training.scoring import score
 
 HEADER = ["", "Balanced accuracy, %", "DSM", "PixelCNN distance", "Shift ratio"]
 
@@ -30,7 +30,7 @@ def measured(data, method=None, **settings):
     adapted = apply_method(configure(method, settings), target) if method else model
     shift = measure_patches(data.patches, adapted, runtime, profile_reference(model))
     likelihood = likelihood_of(recoloured_for(adapted, data.patches), model.pixelcnn, runtime)
-    return 100 * score("", adapted, data, runtime).balanced_accuracy, shift.score, likelihood.score, shift.ratio
+    return 100 * score(adapted, data, runtime).balanced_accuracy, shift.score, likelihood.score, shift.ratio
 
 
 def show(title, rows):

@@ -8,8 +8,7 @@ from pathlib import Path
 
 from adaptation_data import Plan, bundled_models, labelled_sets, run_plans
 
-from napari_ttt.evaluation.files import by_mix
-from napari_ttt.evaluation.scores import pool, score_cells
+from napari_ttt.evaluation.scores import by_mix, mean_estimate, score_conditions
 from napari_ttt.inference.runtime import choose_runtime
 
 CHEAP = Plan(conditions=(("purple", "none"), ("pink", "blur"), ("pink", "scanner-colour"), ("kather", "pale-stain")))
@@ -37,7 +36,7 @@ models = bundled_models()
 trials = run_plans(plans, models, labelled_sets(Path(sys.argv[1]), "tune"), dict.fromkeys(models, 1), choose_runtime())
 print("| Points gained | All mixes | Balanced |")
 for contender, members in trials.items():
-    cells = score_cells(members)
-    print(
-        f"| {contender} | {100 * pool(cells.values()).gain:+.1f} | {100 * pool(by_mix(cells, 'balanced')).gain:+.1f} |"
-    )
+    scores = score_conditions(members)
+    overall = mean_estimate(scores.values())
+    balanced = mean_estimate(by_mix(scores, "balanced"))
+    print(f"| {contender} | {100 * overall.gain:+.1f} | {100 * balanced.gain:+.1f} |")

@@ -67,5 +67,12 @@ def unet(unet_folder):
 
 
 @pytest.fixture
+def without_curves(monkeypatch):
+    """Drawing a run's curves takes longer than the few steps that a test trains for."""
+    for module in ("api", "files"):
+        monkeypatch.setattr(f"napari_ttt.training.{module}.write_curves", lambda *_: None)
+
+
+@pytest.fixture
 def tiny():
     return tiny_model()

@@ -15,9 +15,10 @@ import napari_ttt as ttt
 from napari_ttt import names
 from napari_ttt.cli import main
 from napari_ttt.cli.annotated import parse_class_map
-from napari_ttt.data.annotated import Cut, cut_annotated, mask_annotated
+from napari_ttt.data.annotated import cut_annotated, mask_annotated
 from napari_ttt.data.annotation_files import annotations_file
 from napari_ttt.data.masked import UNLABELLED
+from napari_ttt.data.shape import PatchShape
 from napari_ttt.slides.annotations import shapes
 
 CLASSES = ["normal", "tumour"]
@@ -114,7 +115,7 @@ def test_each_piece_of_a_merged_shape_counts_by_its_own_size(tmp_path, nest):
 @pytest.mark.parametrize(("name", "mapping"), [("Ignore*", {}), ("Exclusion", {}), ("ink", {"ink": None}), ("", {})])
 def test_excluded_tissue_is_not_trained_on(tmp_path, nest, name, mapping):
     drawn = [(nest, read(tmp_path, nest, [feature("tumour", 512, 512, 256), feature(name, 570, 570, 96)]))]
-    cut = Cut(32, 32, nest.mpp)
+    cut = PatchShape(32, 32, nest.mpp)
     patches = cut_annotated(drawn, cut, mapping)
     assert patches.classes == ("tumour",)
     assert len(patches.labels) == 8**2 - 3**2

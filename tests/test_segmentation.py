@@ -12,11 +12,12 @@ from PIL import Image
 from support import feature, is_dark, normalise, write_slide
 
 import napari_ttt as ttt
+from napari_ttt.adaptation.methods.reinhard import Reinhard
 from napari_ttt.analysis.records import runs_on
 from napari_ttt.analysis.reopening import read_results
 from napari_ttt.cli import main
-from napari_ttt.data.annotated import Cut
 from napari_ttt.data.masked import UNLABELLED, read_masked
+from napari_ttt.data.shape import PatchShape
 from napari_ttt.data.slide_patches import grid_for
 from napari_ttt.metrics import weighted_metrics
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
@@ -77,6 +78,7 @@ def test_methods_shift_and_context_work_on_it(nest, unet, method, tmp_path):
     np.testing.assert_allclose(sweep.probabilities[0], after.by_patch[:1], atol=1e-4)
 
 
+@pytest.mark.slow
 def test_auto_repairs_a_pale_slide(nest, unet):
     pixels = nest.read(300, 0, 700, 700)
     pale = ttt.open_slide((255 * (pixels / 255) ** 0.6).astype(np.uint8), mpp=0.5)
@@ -91,6 +93,7 @@ def test_a_method_that_cannot_apply_says_why(nest, unet, method, message):
         ttt.adapt(nest, unet, REGION, method)
 
 
+@pytest.mark.slow
 def test_its_results_are_written_by_cell_and_reopen(nest, unet, unet_folder, tmp_path):
     slide, place = ttt.open_slide(nest.path, 0.43), ["--region", "600", "600", "100", "100", "--mpp", "0.43"]
     options = [str(nest.path), "--model", str(unet_folder), *place, "--out", str(tmp_path)]
@@ -114,23 +117,40 @@ def test_evaluate_reports_f1(masked, unet_folder, tmp_path, capsys):
     expected = 2 * truth @ found.labels / (truth.sum() + found.labels.sum())
     assert rows["unadapted"] == pytest.approx(expected, abs=0.015) and rows["adabn"] != rows["unadapted"]
     assert f"dark {rows['adabn']:.3f}" in capsys.readouterr().out
-    assert (
-        main(
-            [
-                "train",
-                str(masked),
-                "--segment",
-                "--mpp",
-                "0.5",
-                "--test",
-                str(masked / "b.png"),
-                "--out",
-                str(tmp_path / "m"),
-            ]
-        )
-        == 1
-    )
+    leaking = ["--segment", "--mpp", "0.5", "--test", str(masked / "b.png"), "--out", str(tmp_path / "m")]
+    assert main(["train", str(masked), *leaking]) == 1
     assert "among both" in capsys.readouterr().err
+
+
+def test_a_method_that_cannot_run_has_no_score(masked, unet, tmp_path):
+    result = ttt.evaluate(masked, unet, tmp_path / "out", methods="memo", sizes=8, repeats=2, slides="b")
+    with (tmp_path / "out/f1.csv").open() as file:
+        unadapted, memo = csv.DictReader(file)
+    assert float(unadapted["f1_dark"]) > 0.7 and unadapted["note"] == ""
+    assert memo["f1_dark"] == "" and "could not run on 1 of 1 slides: memo asks" in memo["note"]
+    with (tmp_path / "out/cells.csv").open() as file:
+        rows = list(csv.DictReader(file))
+    assert rows
+    for row in rows:
+        assert row["accuracy_before"] and not row["accuracy_after"] and not row["accuracy_gain"]
+        assert (row["failed"], row["declined"]) == (row["regions"], "0") and "memo asks" in row["note"]
+    assert np.isnan(result.f1["memo"]["dark"]) and result.gains == {"memo": {}}
+    assert "F1, memo: could not run" in result.summary and "+0.0" not in result.summary
+
+
+def test_a_slide_on_which_a_method_fails_counts_unadapted_with_a_note(masked, unet, monkeypatch):
+    run = Reinhard.run
+
+    def failing_on_a(self, target):
+        (source,) = target.sources
+        if source.parts[source.owners[0]].slide.name == "a.png":
+            raise ttt.Error("No stain.")
+        return run(self, target)
+
+    monkeypatch.setattr(Reinhard, "run", failing_on_a)
+    result = ttt.evaluate(masked, unet, methods="reinhard", sizes=1000)
+    assert 0 < result.f1["reinhard"]["dark"] != result.f1["unadapted"]["dark"]
+    assert "could not run on 1 of 2 slides, which count unadapted: No stain." in result.summary
 
 
 def test_f1_is_the_formula_for_patches_and_for_areas():
@@ -162,6 +182,7 @@ def test_annotations_paint_pixels_by_the_rule_for_patches():
     assert np.array_equal(painted.ravel(), drawn.labels(points, *classes)) and set(painted.flat) == {-1, 0, 1, 2}
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_annotated_slides_train_one(nest, tmp_path):
     slide = write_slide(tmp_path / "a.tiff", nest.read(300, 300, 400, 400))
     (tmp_path / "a.geojson").write_text(json.dumps(feature("nest", 100, 100, 150)))
@@ -175,7 +196,7 @@ def test_annotated_slides_train_one(nest, tmp_path):
 def test_masks_as_people_save_them_give_the_same_classes(masked, tmp_path):
     def read(source, names=None, masks=None):
         pairs = pair_with_masks([source], masks)
-        data = read_masked(pairs, 0.5, Cut(64, 64, 0.5), 64, name_values(pairs, names))
+        data = read_masked(pairs, 0.5, PatchShape(64, 64, 0.5), 64, name_values(pairs, names))
         return data.masks.read(np.arange(len(data)), CPU).numpy()
 
     expected = read(masked)

@@ -12,9 +12,10 @@ from support import feature, plain_activations, plain_probabilities, same_weight
 
 import napari_ttt as ttt
 from napari_ttt.cli import main
-from napari_ttt.data.annotated import Cut, cut_annotated
+from napari_ttt.data.annotated import cut_annotated
 from napari_ttt.data.labelled import read_labelled, read_unlabelled
 from napari_ttt.data.masked import read_masked
+from napari_ttt.data.shape import PatchShape
 from napari_ttt.data.split import choose_validation, split_off_validation
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.sample_data import BUNDLED_MODELS, SAMPLE_SLIDES
@@ -25,10 +26,11 @@ from napari_ttt.training.checkpoint import Checkpoint
 from napari_ttt.training.digest import data_digest
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer
-from napari_ttt.training.run import score
+from napari_ttt.training.scoring import score
 from napari_ttt.training.settings import TrainingSettings
 
 QUICK = ["--mpp", "0.5", "--weights", "random", "--stages", "1", "--batch-size", "16"]
+pytestmark = pytest.mark.usefixtures("without_curves")
 
 
 @pytest.fixture(scope="module")
@@ -65,6 +67,7 @@ def test_training_learns_and_the_card_reports_the_saved_model(listing, trained):
     card = (trained / "README.md").read_text(encoding="utf-8")
     for text in (f"| Accuracy | {accuracy:.1%} |", "96 patches", "--test-slides SLIDE", r"\<Lab\>"):
         assert text in card
+    assert Image.open(trained / "curves.png").width > 500
 
 
 def test_the_profile_describes_the_training_patches_only(listing, trained):
@@ -133,7 +136,7 @@ def test_too_little_tissue_is_refused_before_the_first_step(masked, tmp_path, ca
 
 def test_patches_of_one_slide_share_no_pixels_across_the_split(nest):
     halves = [Shape(ttt.Region.box(x, 0, 750, 1500).geometry, name) for x, name in ((0, "a"), (750, "b"))]
-    data = cut_annotated([(nest, Annotations("", halves, 0, 0))], Cut(48, 16, 1.0), {})
+    data = cut_annotated([(nest, Annotations("", halves, 0, 0))], PatchShape(48, 16, 1.0), {})
     rest, validation = (each.patches.boxes[:, :2] for each in split_off_validation(data, 0.2, 0))
     assert np.abs(rest[:, None] - validation).max(2).min() == 96
 
@@ -174,7 +177,6 @@ def test_a_split_column_decides(listing, tmp_path, capsys):
 @pytest.mark.parametrize("options", [["--keep", "best", "--pretrain-steps", "4"], ["--swad", "--task", "none"]])
 def test_a_killed_run_ends_where_an_unbroken_one_does(listing, tmp_path, monkeypatch, capsys, options):
     options, step = [*options, "--steps", "12", "--validate-every", "2", "--validation-steps", "1"], Trainer._step
-    monkeypatch.setattr("napari_ttt.cli.train.write_curves", lambda *_: None)
     assert train(listing, tmp_path / "whole", *options) == 0
     for killed_at in (3, 9):
         steps = []
@@ -223,7 +225,7 @@ def test_any_changed_patch_or_mask_changes_the_digest(listing, masked, tmp_path)
                 pixels = np.array(image)
             pixels[101, 101] = ~pixels[101, 101]
             Image.fromarray(pixels).save(folder / changed)
-        data = read_masked(pair_with_masks([folder], None), 0.5, Cut(96, 96, 0.5), None, {0: "pale", 1: "dark"})
+        data = read_masked(pair_with_masks([folder], None), 0.5, PatchShape(96, 96, 0.5), None, {0: "pale", 1: "dark"})
         digests.append(data_digest(data, {}))
     assert len({each.content for each in digests[-3:]}) == 3
 
@@ -257,7 +259,8 @@ def test_a_run_resumes_on_moved_data_and_not_on_changed_data(tmp_path, monkeypat
 def test_a_second_run_into_one_folder_is_refused(listing, tmp_path, monkeypatch, capsys):
     statuses = []
     monkeypatch.setattr(
-        "napari_ttt.cli.train.write_curves", lambda *_: statuses.append(train(listing, tmp_path / "m", "--steps", "1"))
+        "napari_ttt.training.api.write_curves",
+        lambda *_: statuses.append(train(listing, tmp_path / "m", "--steps", "1")),
     )
     assert train(listing, tmp_path / "m", "--steps", "1") == 0
     assert set(statuses) == {1}
@@ -295,6 +298,7 @@ def test_a_sweep_tabulates_each_weights_best_step(listing, tmp_path):
     assert (tmp_path / "lambda-0/config.json").stat().st_mtime_ns == made
 
 
+@pytest.mark.slow
 def test_a_held_out_domain_of_photographs_chooses_nothing(tmp_path):
     random = np.random.default_rng(0)
 
@@ -317,6 +321,7 @@ def test_a_held_out_domain_of_photographs_chooses_nothing(tmp_path):
     ]
 
 
+@pytest.mark.slow
 def test_the_thesis_recipe_runs_on_annotated_slides_and_its_model_adapts(nest, tmp_path):
     shapes = [feature("Cancer", 0, 0, 800), feature("stroma", 800, 0, 700), feature("ink", 0, 800, 700)]
     (tmp_path / "a.geojson").write_text(json.dumps(shapes))
@@ -344,15 +349,17 @@ def test_the_thesis_recipe_runs_on_annotated_slides_and_its_model_adapts(nest, t
     assert adapted.report.losses[1] < adapted.report.losses[0]
 
 
+@pytest.mark.slow
 def test_a_frozen_transformer_takes_a_linear_head(listing, tmp_path):
     options = ["--encoder", "vit_tiny_patch16_224", "--input-px", "48", "--freeze", "--steps", "30", "--task", "none"]
     assert train(listing, tmp_path / "model", *options) == 0
     model = ttt.load_model(tmp_path / "model")
     settings = TrainingSettings(mpp=0.5, encoder="vit_tiny_patch16_224", input_px=48, weights="random")
     assert same_weights(model.network.encoder, untrained_model("", ("a", "b"), 32, settings).network.encoder)
-    assert score("", model, read_labelled(listing), choose_runtime()).accuracy > 0.8
+    assert score(model, read_labelled(listing), choose_runtime()).accuracy > 0.8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("task", ["simclr", "rsp"])
 def test_profile_gives_another_tools_model_a_head_and_the_same_answers(nest, tmp_path, task):
     facts = {"classes": "a, b", "patch_px": 32, "mpp": 1.5, "mean": (0.5,) * 3, "std": (0.2,) * 3}
@@ -413,6 +420,7 @@ def test_a_misspelt_label_does_not_become_a_class(listing, tmp_path, capsys):
     assert "'prostrate' has 1 patches" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "target"), [("lymph-node", 0.85), ("colorectal", 0.80)])
 def test_bundled_models_score_what_their_cards_say(data, name, target):
     model = ttt.load_model(name)
@@ -421,6 +429,6 @@ def test_bundled_models_score_what_their_cards_say(data, name, target):
     else:
         kather = read_labelled(data / "kather2016/labels.csv", model.classes)
         test = kather.subset(kather.on_slides(["05", "10"]))
-    accuracy = score(name, model, test, choose_runtime()).balanced_accuracy
+    accuracy = score(model, test, choose_runtime()).balanced_accuracy
     assert accuracy >= target
     assert f"**{accuracy:.1%}**" in (BUNDLED_MODELS[name] / "README.md").read_text(encoding="utf-8")

@@ -12,7 +12,8 @@ from napari_ttt.data.patches import LoadedPatches
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.translator import Generator, load_translator
 from napari_ttt.shift.likelihood import likelihood_of
-from napari_ttt.training.cyclegan import CycleGan, CycleGanSettings, train_cyclegan
+from napari_ttt.training.cyclegan import TranslationNetworks, fit_translator
+from napari_ttt.training.settings import TranslatorSettings
 
 REGION = ttt.Region.box(500, 500, 250, 250)
 TINT = torch.tensor([25.5, 0, 0]).view(3, 1, 1)
@@ -33,7 +34,7 @@ def stains(nest):
 
 
 def test_the_losses_are_the_papers_and_each_trains_its_own_networks():
-    gan, (source, target) = stirred(CycleGan()), torch.rand(2, 2, 3, 64, 64) * 2 - 1
+    gan, (source, target) = stirred(TranslationNetworks()), torch.rand(2, 2, 3, 64, 64) * 2 - 1
     (to_source, to_target), (is_source, is_target) = (each.translate for each in gan.generators), gan.critics
     losses, fakes = gan([source, target]), (to_source(target), to_target(source))
     expected = [
@@ -59,16 +60,17 @@ def test_a_pixel_depends_only_on_what_is_within_reach():
     assert (whole - pixels).abs().mean() > 1
 
 
+@pytest.mark.slow
 def test_training_learns_a_tint(stains):
-    settings = CycleGanSettings(mpp=1, steps=120, batch_size=2, learning_rate=1e-3, identity_weight=0, cycle_weight=3)
-    translator = train_cyclegan(*map(LoadedPatches, stains), settings, choose_runtime())
+    settings = TranslatorSettings(mpp=1, steps=120, batch_size=2, learning_rate=1e-3, identity_weight=0, cycle_weight=3)
+    translator = fit_translator(*map(LoadedPatches, stains), settings, choose_runtime())
     source, target = (each.float().mean((0, 2, 3)) for each in stains)
     translated = translator.to_source(stains[1]).mean((0, 2, 3))
     assert (translated - source).norm() < (target - source).norm() / 2
 
 
 def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(stains, tmp_path):
-    arguments = (*map(LoadedPatches, stains), CycleGanSettings(mpp=1, steps=6, batch_size=1), choose_runtime())
+    arguments = (*map(LoadedPatches, stains), TranslatorSettings(mpp=1, steps=6, batch_size=1), choose_runtime())
     seen = []
 
     def stop(step):
@@ -77,13 +79,13 @@ def test_a_stopped_run_ends_with_the_weights_of_an_unbroken_one(stains, tmp_path
             raise InterruptedError
 
     with pytest.raises(InterruptedError):
-        train_cyclegan(*arguments, stop, checkpoints=tmp_path)
-    resumed = train_cyclegan(*arguments, stop, checkpoints=tmp_path)
+        fit_translator(*arguments, stop, checkpoints=tmp_path)
+    resumed = fit_translator(*arguments, stop, checkpoints=tmp_path)
     assert seen == [1, 2, 3, 4, 5, 6]
-    assert same_weights(resumed.to_source, train_cyclegan(*arguments).to_source)
+    assert same_weights(resumed.to_source, fit_translator(*arguments).to_source)
 
 
-def test_the_command_takes_slides_and_patches_and_writes_a_folder(stains, nest, tmp_path):
+def test_the_command_and_python_take_slides_and_patches_and_write_a_folder(stains, nest, tmp_path):
     sides = ["--source", str(nest.path), "--target", str(write_patches(tmp_path / "new", stains[1]))]
     command = ["cyclegan", *sides, "--mpp", "1", "--steps", "2", "--batch-size", "1", "--out", str(tmp_path / "out")]
     assert main(command) == 0
@@ -94,6 +96,8 @@ def test_the_command_takes_slides_and_patches_and_writes_a_folder(stains, nest, 
     )
     assert Image.open(tmp_path / "out/samples.png").width > 500
     assert main(command) == 1
+    translator = ttt.train_translator(nest, str(tmp_path / "new"), tmp_path / "python", mpp=1, steps=2, batch_size=1)
+    assert translator.fingerprint == load_translator(tmp_path / "out").fingerprint
 
 
 def test_the_method_classifies_and_scores_the_translated_tissue(nest, lymph_node, tinter, tmp_path):
@@ -134,6 +138,7 @@ def test_a_translator_that_does_not_fit_is_refused(nest, lymph_node, tmp_path):
             ttt.adapt(nest, lymph_node, REGION, "cyclegan", translator=folder)
 
 
+@pytest.mark.usefixtures("without_curves")
 def test_training_data_can_be_translated_instead(stains, lymph_node, tmp_path):
     for name, pixels in zip("ab", stains[0].chunk(2), strict=True):
         write_patches(tmp_path / "data" / name, pixels)

@@ -9,7 +9,8 @@ import tifffile
 
 from napari_ttt.data.labelled import Dataset, is_patch_list, read_unlabelled
 from napari_ttt.data.patches import JoinedPatches
-from napari_ttt.data.slide_patches import PatchShape, select_patches
+from napari_ttt.data.shape import Shaped
+from napari_ttt.data.slide_patches import select_patches
 from napari_ttt.errors import Error
 from napari_ttt.files import explaining_unusable_paths
 from napari_ttt.slides.cohort import Listed, PassedOver, list_slides, listed_path, log_passed_over
@@ -33,27 +34,31 @@ TissueSource = _One | Sequence[_One]
 @explaining_unusable_paths()
 def collect(
     source: TissueSource,
-    shape: PatchShape,
+    shape: Shaped,
     stride: int | None = None,
     tissue_only: bool = True,
     opening: Opening = _AS_RECORDED,
 ) -> Dataset:
     """`opening` is for slides that are given by their paths."""
-    is_region = isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], Region | None)
-    given = list(source) if isinstance(source, list | tuple) and not is_region else [source]
-    items = [item for each in given for item in _expanded(each, opening.scene)]
+    items = [item for each in tissue_items(source) for item in _expanded(each, opening.scene)]
     if not items:
         raise Error("The list of tissue is empty: give a slide, or a folder of patches.")
     opening = opening.among(sum(isinstance(item, Listed) for item in items))
     parts = [_collect_one(item, shape, stride, tissue_only, opening) for item in items]
-    firsts = np.cumsum([0, *(part.slides.max() + 1 for part in parts[:-1])])
-    slides = np.concatenate([part.slides + first for part, first in zip(parts, firsts, strict=True)])
+    first_numbers = np.cumsum([0, *(part.slides.max() + 1 for part in parts[:-1])])
+    slides = np.concatenate([part.slides + first for part, first in zip(parts, first_numbers, strict=True)])
     name = ", ".join(part.name for part in parts)
     return Dataset.unlabelled(name, JoinedPatches.of([part.patches for part in parts]), parts[0].side_px, slides)
 
 
+def tissue_items(source: TissueSource) -> list[object]:
+    """List the slides, regions and paths that a source names. A slide with its region is one item."""
+    is_region = isinstance(source, tuple) and len(source) == 2 and isinstance(source[1], Region | None)
+    return list(source) if isinstance(source, list | tuple) and not is_region else [source]
+
+
 def holds_patches(source: Path) -> bool:
-    """Whether it is a list or a folder of patches, and not a slide or a folder of slides with their thumbnails."""
+    """Tell whether it is a list or a folder of patches, and not a slide or a folder of slides with their thumbnails."""
     if not is_patch_list(source):
         return False
     if not source.is_dir():
@@ -69,7 +74,7 @@ def holds_patches(source: Path) -> bool:
 
 
 def _lists_slides(listing: Path) -> bool:
-    """Its first file decides."""
+    """The first file in the list decides."""
     header, lines = read_table(listing, ("path",))
     _, cells = next(iter(lines), (0, []))
     name = dict(zip(header, cells, strict=False)).get("path")
@@ -99,7 +104,7 @@ def _expanded(item: object, scene: int | None) -> Iterator[object]:
     yield from [path] if holds_patches(path) else list_slides([path], scene)
 
 
-def _collect_one(item: object, shape: PatchShape, stride: int | None, tissue_only: bool, opening: Opening) -> Dataset:
+def _collect_one(item: object, shape: Shaped, stride: int | None, tissue_only: bool, opening: Opening) -> Dataset:
     if isinstance(item, Path):
         files = read_unlabelled(item).fitted_to(shape)
         slides = np.unique(files.slides, return_inverse=True)[1]

@@ -13,22 +13,22 @@ _WIDENINGS = (1, 2, 4)  # as 40×, 20× and 10×
 
 @dataclass(frozen=True, eq=False)
 class Fields(Patches):
-    """Reads all its parts' channels together: three fields, finest first, or a patch and its mask."""
+    """It reads (n, 9, side, side): the channels of three concentric fields, the finest first."""
 
-    parts: tuple[Patches, ...]
+    magnifications: tuple[Patches, ...]
 
     @classmethod
     def around(cls, patches: Patches) -> "Fields":
         return cls(tuple(patches.widened(factor) for factor in _WIDENINGS))
 
     def __len__(self) -> int:
-        return len(self.parts[0])
+        return len(self.magnifications[0])
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
-        return torch.cat([part.read(indices, device) for part in self.parts], 1)
+        return torch.cat([field.read(indices, device) for field in self.magnifications], 1)
 
     def subset(self, indices: np.ndarray) -> "Fields":
-        return Fields(tuple(part.subset(indices) for part in self.parts))
+        return Fields(tuple(field.subset(indices) for field in self.magnifications))
 
     def chunks(self, size: int) -> list[np.ndarray]:
-        return self.parts[-1].chunks(size)
+        return self.magnifications[-1].chunks(size)

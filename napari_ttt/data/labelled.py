@@ -1,4 +1,4 @@
-"""Labelled patches, and reading them from class folders or a CSV list."""
+"""A data set of patches, with or without labels, and reading one from class folders or a CSV list."""
 
 import os
 from collections import Counter
@@ -10,10 +10,10 @@ from typing import Self
 import numpy as np
 
 from napari_ttt.data.listing import Row, class_folders, common_side, images_under, list_csv, list_folders
-from napari_ttt.data.patches import FilePatches, Patches
-from napari_ttt.data.slide_patches import PatchShape
+from napari_ttt.data.patches import FilePatches, JoinedPatches, Patches
+from napari_ttt.data.shape import Shaped, shape_of
+from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.errors import Error
-from napari_ttt.models.pixelcnn import Crops
 from napari_ttt.names import name_key
 from napari_ttt.slides.opening import slide_files_in
 from napari_ttt.tables import LIST_SUFFIXES
@@ -37,10 +37,21 @@ class Dataset:
 
     @classmethod
     def unlabelled(cls, name: str, patches: Patches, side_px: int, slides: np.ndarray) -> Self:
-        """All of one nameless class."""
+        """Every patch is of one nameless class."""
         unknown = np.broadcast_to("", len(patches))
         labels = np.broadcast_to(0, len(patches))
         return cls(patches, side_px, ("",), labels, slides, unknown, unknown, unknown, name=name)
+
+    @classmethod
+    def cut_from_slides(
+        cls, parts: Sequence[SlidePatches], classes: tuple[str, ...], labels: np.ndarray, region_patches: int
+    ) -> Self:
+        """Its regions are square blocks of each slide, `region_patches` patches across."""
+        slides = np.concatenate([np.full(len(part), slide_key(part.slide.path.stem)) for part in parts])
+        blocks = np.concatenate([part.boxes[:, :2] // (region_patches * part.grid.patch_px) for part in parts])
+        regions = (blocks @ (1, 10**6)).astype(str)  # one number from a block's column and row
+        unknown = np.full(len(labels), "")
+        return cls(JoinedPatches.of(parts), parts[0].side_px, classes, labels, slides, regions, unknown, unknown)
 
     @property
     def has_labels(self) -> bool:
@@ -51,7 +62,7 @@ class Dataset:
         return np.unique(self.slides, return_inverse=True)[1]
 
     def sample(self, count: int) -> Self:
-        """At most `count` patches, from each slide as equally as their sizes allow."""
+        """Take at most `count` patches, from each slide as equally as their sizes allow."""
         order = np.random.default_rng(0).permutation(len(self))
         order = order[np.argsort(self.slides[order], kind="stable")]
         position_on_slide = np.arange(len(order)) - np.searchsorted(self.slides[order], self.slides[order])
@@ -61,24 +72,26 @@ class Dataset:
         return len(self.labels)
 
     def subset(self, chosen: np.ndarray) -> Self:
-        """By indices or by a mask."""
+        """`chosen` holds indices, or a boolean for each patch."""
         indices = np.arange(len(self))[chosen]
         columns = {name: getattr(self, name)[indices] for name in ("labels", "slides", "regions", "domains", "splits")}
         masks = None if self.masks is None else self.masks.subset(indices)
         return replace(self, patches=self.patches.subset(indices), masks=masks, **columns)
 
-    def fitted_to(self, shape: PatchShape) -> Self:
+    def fitted_to(self, shape: Shaped) -> Self:
         """Only a size that the model declares is resized, since any other would change the scale unnoticed."""
+        shape = shape_of(shape)
         side = shape.patch_size_pixels
-        if self.side_px == side or (self.side_px > side and isinstance(shape, Crops)):  # a PixelCNN crops
+        if self.side_px == side or (self.side_px > side and shape.takes_crops):
             return self
-        if self.side_px != (declared := getattr(shape, "declared_patch_pixels", None)):
-            raise Error(f"The patches are {self.side_px} px and the model takes {declared or side} px: cut them so.")
+        if self.side_px != shape.declared_patch_pixels:
+            wanted = shape.declared_patch_pixels or side
+            raise Error(f"The patches are {self.side_px} px and the model takes {wanted} px: cut them so.")
         assert isinstance(self.patches, FilePatches)
         return replace(self, patches=FilePatches(self.patches.paths, side), side_px=side)
 
     def on_slides(self, names: Sequence[str]) -> np.ndarray:
-        """A mask of the patches from these slides."""
+        """Tell for each patch whether it is from one of these slides."""
         wanted = [slide_key(name) for name in names]
         for name, key in zip(names, wanted, strict=True):
             if key not in self.slides:
@@ -107,7 +120,7 @@ def read_labelled(
 
 
 def read_unlabelled(source: Path) -> Dataset:
-    """Every image under a folder, or in a list, as one nameless class."""
+    """Read every image under a folder, or in a list, as one nameless class."""
     rows = [Row(path) for path in images_under(source)] if _is_folder(source) else list_csv(source, ("path",))
     if not rows:
         raise Error(f"{source} holds no images: give a folder of patches, a CSV list of them, or a slide.")

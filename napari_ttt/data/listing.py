@@ -38,7 +38,8 @@ def images_under(folder: Path) -> Iterator[str]:
 
     visited = set()
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
-        if (real := os.path.realpath(parent)) in visited:
+        real = os.path.realpath(parent)
+        if real in visited:
             folders.clear()
             continue
         visited.add(real)
@@ -50,10 +51,11 @@ def images_under(folder: Path) -> Iterator[str]:
 def list_folders(root: Path, domain: str = "") -> list[Row]:
     rows: list[Row] = []
     for folder in class_folders(root):
-        count, label = len(rows), folder.name
-        rows.extend(Row(path, label, domain=domain) for path in images_under(folder))
-        if len(rows) == count:
+        label = folder.name  # one string for all its rows
+        found = [Row(path, label, domain=domain) for path in images_under(folder)]
+        if not found:
             raise Error(f"The class folder {folder} holds no images: fill or remove it.")
+        rows += found
     if domain and not rows:
         raise Error(f"The domain folder {root} holds no class folders: fill or remove it.")
     return rows
@@ -77,7 +79,7 @@ def list_csv(path: Path, needed: tuple[str, ...]) -> list[Row]:
 
 
 def _check_whole(image: Image.Image) -> None:
-    """Without decoding it, where that can be known."""
+    """Raise if the file is cut short. It is decoded only where nothing else can tell."""
     if isinstance(image, JpegImageFile) and image.fp is not None:
         image.fp.seek(-len(_END_OF_JPEG), os.SEEK_END)
         if image.fp.read() == _END_OF_JPEG:
@@ -89,7 +91,7 @@ def _check_whole(image: Image.Image) -> None:
 
 
 def common_side(paths: Iterable[str], *, may_differ: bool) -> int:
-    """0 where they differ. It also finds the files that are cut short, which would otherwise stop a run halfway."""
+    """Give the images' side, or 0 where they differ. Files that are cut short are found now, not halfway in a run."""
     sizes: dict[tuple[int, int], str] = {}
     for path in paths:
         with opened_image(path) as image:

@@ -34,16 +34,19 @@ class Patches(ABC):
 
     @abstractmethod
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
-        """uint8 RGB, (n, 3, side, side), at the model's scale."""
+        """Read uint8 RGB, (n, 3, side, side), at the model's scale."""
 
     def read_intact(self, indices: np.ndarray, device: torch.device) -> tuple[np.ndarray, Tensor | None]:
-        """Those that no damaged tile touches, and their pixels."""
+        """Give the indices that no damaged tile touches, and their pixels."""
         try:
             return indices, self.read(indices, device)
         except DamagedPixels:
-            halves = [self.read_intact(half, device) for half in np.array_split(indices, 2) if len(indices) > 1]
+            if len(indices) <= 1:
+                return indices[:0], None
+        halves = [self.read_intact(half, device) for half in np.array_split(indices, 2)]
+        intact = np.concatenate([half for half, _ in halves])
         pixels = [each for _, each in halves if each is not None]
-        return np.concatenate([indices[:0], *(each for each, _ in halves)]), torch.cat(pixels) if pixels else None
+        return intact, torch.cat(pixels) if pixels else None
 
     @abstractmethod
     def subset(self, indices: np.ndarray) -> "Patches": ...
@@ -53,17 +56,17 @@ class Patches(ABC):
         return len(self)
 
     def overlapping(self, chosen: np.ndarray) -> np.ndarray:
-        """A mask of the patches that are chosen, or are known to share pixels with one that is."""
+        """Tell for each patch whether it is chosen, or is known to share pixels with one that is."""
         return chosen
 
     def widened(self, factor: int) -> "Patches":
-        """Fields this many times as wide around the same centres, with as many pixels."""
+        """Give fields this many times as wide around the same centres, with as many pixels."""
         raise Error(
             "RSP takes wider fields around each patch, which files of patches lack: give slides, or use simclr."
         )
 
     def chunks(self, size: int) -> list[np.ndarray]:
-        """All indices, in groups of at most `size` that are cheap to read together."""
+        """Split all indices into groups of at most `size` that are cheap to read together."""
         return np.split(np.arange(len(self)), range(size, len(self), size))
 
     def sample_indices(self, count: int, seed: int) -> np.ndarray:
@@ -136,10 +139,12 @@ class JoinedPatches(Patches):
         return sum(min(count, self.parts[owner].independent_count) for owner, count in zip(owners, counts, strict=True))
 
     def read(self, indices: np.ndarray, device: torch.device) -> Tensor:
-        owners, rows = self.owners[indices], self.rows[indices]
+        owners = self.owners[indices]
+        rows = self.rows[indices]
         parts = [self.parts[owner].read(rows[owners == owner], device) for owner in np.unique(owners)]
         require_one_size(parts)
-        return torch.cat(parts)[np.argsort(np.argsort(owners, kind="stable")).tolist()]
+        read_order = np.argsort(owners, kind="stable")
+        return torch.cat(parts)[np.argsort(read_order).tolist()]
 
     def overlapping(self, chosen: np.ndarray) -> np.ndarray:
         touched = chosen.copy()

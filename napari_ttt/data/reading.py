@@ -19,7 +19,7 @@ _CHUNK_PATCHES = 16
 def map_chunks(
     work: Callable[[Tensor], Result], patches: Patches, chunks: Iterable[np.ndarray], device: torch.device
 ) -> Iterator[tuple[np.ndarray, Result]]:
-    """The indices of each chunk's intact patches, and what `work` makes of their pixels."""
+    """Yield the indices of each chunk's intact patches, and what `work` makes of their pixels."""
 
     def read(chunk: np.ndarray) -> list[tuple[np.ndarray, Result]]:
         parts = backing_off(lambda indices: patches.read_intact(indices, device), chunk)
@@ -29,8 +29,10 @@ def map_chunks(
 
 
 def load_pixels(patches: Patches, device: torch.device, progress: Progress = silent) -> Tensor:
-    """All of a source's intact pixels at once, for a source that the caller has kept small."""
-    chunks, parts, done = [], [], 0
+    """Read all of a source's intact pixels at once, for a source that the caller has kept small."""
+    chunks = []
+    parts = []
+    done = 0
     for indices, pixels in map_chunks(lambda pixels: pixels, patches, patches.chunks(_CHUNK_PATCHES), device):
         chunks.append(indices)
         parts.append(pixels)
@@ -42,7 +44,7 @@ def load_pixels(patches: Patches, device: torch.device, progress: Progress = sil
 
 
 def backing_off(work: Callable[[np.ndarray], Result], rows: np.ndarray) -> list[tuple[np.ndarray, Result]]:
-    """All the rows at once or, where a GPU runs out of memory, in halves."""
+    """Work on all the rows at once or, where a GPU runs out of memory, in halves."""
     try:
         return [(rows, work(rows))]
     except torch.OutOfMemoryError:

@@ -3,7 +3,6 @@
 import logging
 import weakref
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -13,8 +12,8 @@ from torch.nn import functional
 
 from napari_ttt.data.patches import Layout, Patches, on_device
 from napari_ttt.data.recent import MAX_REGION_BYTES, remembered
+from napari_ttt.data.shape import Shaped, shape_of
 from napari_ttt.errors import Error
-from napari_ttt.models.config import ModelConfig
 from napari_ttt.slides.grid import Grid
 from napari_ttt.slides.overview.segmentation import Kind
 from napari_ttt.slides.region import Region
@@ -24,17 +23,7 @@ from napari_ttt.slides.tissue import find_tissue, ink_note
 _MAX_BLOCK_PX = 3072
 _MIN_CELL_PX = 2
 _MAX_COARSENESS = 2.001  # twice, and a file's rounding
-
-
-class PatchShape(Protocol):
-    """What to cut from a slide. A model's configuration is one."""
-
-    @property
-    def patch_size_pixels(self) -> int: ...
-    @property
-    def labelled_pixels(self) -> int: ...
-    @property
-    def spacing_um_px(self) -> float: ...
+PatchShape = Shaped  # the name by which shift.likelihood imports it
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,15 +50,14 @@ class SlidePatches(Patches):
 
     @property
     def painted_cells(self) -> np.ndarray:
-        """On `grid.painted`."""
+        """The cells of `grid.painted` that these patches cover."""
         return self.grid.painted_cells(self.cells)
 
     @property
     def independent_count(self) -> int:
         """How many patches that do not overlap would cover the same cells."""
-        return max(
-            1, min(len(self), round(self.drawn_from * np.prod((self.grid.stride_px / self.grid.patch_px).clip(max=1))))
-        )
+        share_of_its_own = np.prod((self.grid.stride_px / self.grid.patch_px).clip(max=1))
+        return max(1, min(len(self), round(self.drawn_from * share_of_its_own)))
 
     @property
     def is_remembered(self) -> bool:
@@ -79,8 +67,9 @@ class SlidePatches(Patches):
         return replace(self, cells=self.cells[indices])
 
     def overlapping(self, chosen: np.ndarray) -> np.ndarray:
-        places = self.boxes[:, :2] / self.grid.patch_px
-        return KDTree(places[chosen]).query(places, p=np.inf, distance_upper_bound=1)[0] < 1 - 1e-9
+        positions = self.boxes[:, :2] / self.grid.patch_px
+        distances, _ = KDTree(positions[chosen]).query(positions, p=np.inf, distance_upper_bound=1)
+        return distances < 1 - 1e-9
 
     def widened(self, factor: int) -> "SlidePatches":
         return replace(self, grid=self.grid.with_patch(factor * self.grid.patch_px))
@@ -89,14 +78,14 @@ class SlidePatches(Patches):
         if self.inked_count:
             logging.getLogger("napari_ttt").warning("%s: %s", self.slide.name, ink_note(self.inked_count))
 
-    def recut(self, shape: PatchShape) -> "SlidePatches":
-        """Another model's patches around the same centres."""
+    def recut(self, shape: Shaped) -> "SlidePatches":
+        """Cut another model's patches around the same centres."""
         require_fine_enough(self.slide, shape)
         grid = self.grid.with_patch(grid_for(self.slide, shape, None).patch_px)
         return replace(self, grid=grid, side_px=shape.patch_size_pixels)
 
     def chunks(self, size: int) -> list[np.ndarray]:
-        """Square blocks of the grid, so that each tile is decoded about once."""
+        """The chunks are square blocks of the grid, so that each tile is decoded about once."""
         side = max(1, min(int(np.sqrt(size)), _MAX_BLOCK_PX // self.grid.stride_px.max()))
         rows, columns = (self.cells // side).astype(np.int64).T
         blocks = rows * self.grid.columns + columns
@@ -111,9 +100,9 @@ class SlidePatches(Patches):
         return remembered(keys, lambda rows: self._cut(boxes[rows, :2], device))
 
     def _cut(self, corners: np.ndarray, device: torch.device) -> Tensor:
-        size = width, height = self.grid.patch_px
+        width, height = self.grid.patch_px
         first = corners.min(0)
-        extent = corners.max(0) + size - first
+        extent = corners.max(0) + self.grid.patch_px - first
         if extent.prod() > 4 * len(corners) * width * height:  # scattered: a block would be mostly waste
             return torch.cat([self._cut(corner, device) for corner in corners[:, None]])
         block = on_device(self.slide.read(*first.tolist(), *extent.tolist()), device)
@@ -126,26 +115,29 @@ class SlidePatches(Patches):
         return torch.cat([resize(stack.permute(0, 3, 1, 2), self.side_px) for stack in stacks])
 
 
-def grid_for(slide: Slide, config: PatchShape, stride: int | None) -> Grid:
+def grid_for(slide: Slide, config: Shaped, stride: int | None) -> Grid:
     """The stride defaults to the part of the patch that a label describes, so all painted tissue is scored."""
     if stride is None:
         stride = config.labelled_pixels
     if not isinstance(stride, int | np.integer) or stride < 1:
         raise Error(f"A stride of {stride!r} cannot be used: give a whole number of pixels, 1 or more.")
     scale = config.spacing_um_px / np.array(slide.require_mpp_xy())
-    patch_px, stride_px = (
-        np.round(min(size, 2**31) * scale).clip(1, 2**31).astype(int) for size in (config.patch_size_pixels, stride)
-    )
+    patch_px = _in_slide_pixels(config.patch_size_pixels, scale)
+    stride_px = _in_slide_pixels(stride, scale)
     grid = Grid.covering(slide.width, slide.height, patch_px, stride_px)
-    if not (isinstance(config, ModelConfig) and config.is_segmenter):
+    if not shape_of(config).is_segmenter:
         return grid
     if stride > config.patch_size_pixels:
         raise Error(f"A segmenter paints no more than its patch: give a stride of {config.patch_size_pixels} or less.")
     return grid.split_up_to(stride // _MIN_CELL_PX)
 
 
+def _in_slide_pixels(size_px: int, scale: np.ndarray) -> np.ndarray:
+    return np.round(min(size_px, 2**31) * scale).clip(1, 2**31).astype(int)
+
+
 def select_patches(
-    slide: Slide, config: PatchShape, region: Region | None, stride: int | None, tissue_only: bool
+    slide: Slide, config: Shaped, region: Region | None, stride: int | None, tissue_only: bool
 ) -> SlidePatches:
     require_fine_enough(slide, config)
     grid = grid_for(slide, config, stride)
@@ -167,40 +159,33 @@ def select_patches(
     return SlidePatches(slide, grid, cells, config.patch_size_pixels, len(cells), inked_count)
 
 
-def judge_grid(slide: Slide, config: PatchShape, grid: Grid) -> np.ndarray:
-    """(rows, columns): the `Kind` of every patch."""
+def judge_grid(slide: Slide, config: Shaped, grid: Grid) -> np.ndarray:
+    """Give the `Kind` of every patch, as (rows, columns)."""
     return _judge_cells(slide, config, grid, grid.cells_in(None)).reshape(grid.rows, grid.columns)
 
 
-def _judge_cells(slide: Slide, config: PatchShape, grid: Grid, cells: np.ndarray) -> np.ndarray:
+def _judge_cells(slide: Slide, config: Shaped, grid: Grid, cells: np.ndarray) -> np.ndarray:
     labelled_px = grid.patch_px * config.labelled_pixels / config.patch_size_pixels
     return find_tissue(slide).judge(grid.centres(cells), labelled_px, grid.patch_px)
 
 
-def is_too_coarse(slide: Slide, config: PatchShape) -> bool:
+def is_too_coarse(slide: Slide, config: Shaped) -> bool:
     if slide.mpp_xy is None or slide.allow_coarse:
         return False
-    return max(slide.mpp_xy) > _MAX_COARSENESS * _trained_mpp(config)
+    return max(slide.mpp_xy) > _MAX_COARSENESS * shape_of(config).trained_mpp
 
 
-def require_fine_enough(slide: Slide, config: PatchShape) -> None:
+def require_fine_enough(slide: Slide, config: Shaped) -> None:
     if is_too_coarse(slide, config):
         raise Error(
             f"{slide.name} is at {slide.mpp:.3g} µm/px, over twice as coarse as the model's "
-            f"{_trained_mpp(config):.3g}, so its map would be unreliable: check its µm/px, or use a finer scan. "
-            "To insist, press Run it anyway in the Slide dock, or pass --allow-coarse or allow_coarse=True."
+            f"{shape_of(config).trained_mpp:.3g}, so its map would be unreliable: check its µm/px, or use a finer "
+            "scan. To insist, press Run it anyway in the Slide dock, or pass --allow-coarse or allow_coarse=True."
         )
 
 
-def _trained_mpp(config: PatchShape) -> float:
-    """Of the training patches as they were cut. WSInfer enlarges some before its network sees them."""
-    if isinstance(config, ModelConfig) and config.declared_patch_pixels:
-        return config.spacing_um_px * config.patch_size_pixels / config.declared_patch_pixels
-    return config.spacing_um_px
-
-
 def resize(pixels: Tensor, side_px: int) -> Tensor:
-    """Pillow's antialiased bilinear. Any other filter is a domain shift of its own."""
+    """The filter is Pillow's antialiased bilinear. Any other filter is a domain shift of its own."""
     if pixels.device.type == "cpu":
         return functional.interpolate(pixels, side_px, mode="bilinear", antialias=True)
     resized = functional.interpolate(pixels.float(), side_px, mode="bilinear", antialias=True)

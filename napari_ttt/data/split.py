@@ -4,7 +4,7 @@ import numpy as np
 
 from napari_ttt.data.labelled import Dataset
 
-HALVES = ("tune", "report")
+_MAX_HELD_OUT_SHARE = 0.75
 
 
 def take_half(data: Dataset, half: str) -> Dataset:
@@ -13,7 +13,7 @@ def take_half(data: Dataset, half: str) -> Dataset:
 
 
 def split_off_validation(data: Dataset, share: float, seed: int, by: str = "slide") -> tuple[Dataset, Dataset | None]:
-    """As the data's split column says, or else by whole slides, or else from each domain.
+    """Split as the data's split column says, or else by whole slides, or else within each domain.
 
     Patches that share pixels with a validation patch are in neither part.
     """
@@ -21,40 +21,50 @@ def split_off_validation(data: Dataset, share: float, seed: int, by: str = "slid
     if not chosen.any() and share > 0 and by == "slide" and len(np.unique(data.slides)) > 1:
         chosen = _choose_slides(data, share, seed)
     if not chosen.any() and share > 0:
-        # A slide in two domains must not be split by them.
-        for domain in np.unique(domains := data.domains if np.all(data.slides == "") else np.zeros(len(data))):
-            chosen[domains == domain] = choose_validation(data.subset(domains == domain), share, seed)
-    return (data.subset(~data.patches.overlapping(chosen)), data.subset(chosen)) if chosen.any() else (data, None)
+        chosen = _choose_in_each_domain(data, share, seed)
+    if not chosen.any():
+        return data, None
+    return data.subset(~data.patches.overlapping(chosen)), data.subset(chosen)
+
+
+def _choose_in_each_domain(data: Dataset, share: float, seed: int) -> np.ndarray:
+    if np.any(data.slides != ""):  # a slide in two domains must not be split by them
+        return choose_validation(data, share, seed)
+    chosen = np.zeros(len(data), bool)
+    for domain in np.unique(data.domains):
+        in_domain = data.domains == domain
+        chosen[in_domain] = choose_validation(data.subset(in_domain), share, seed)
+    return chosen
 
 
 def _choose_slides(data: Dataset, share: float, seed: int) -> np.ndarray:
-    """Up to the share, and then the smallest slides that add a class and leave each class a quarter of its patches."""
-    chosen, totals = (
-        _choose_groups(data, data.slides, share, seed),
-        np.bincount(data.labels, minlength=len(data.classes)),
-    )
-    names, slide_of, sizes = np.unique(data.slides, return_inverse=True, return_counts=True)
-    counts = np.zeros((len(names), len(totals)), int)
-    np.add.at(counts, (slide_of, data.labels), 1)
-    held = np.bincount(data.labels[chosen], minlength=len(totals))
-    for slide in np.argsort(sizes, kind="stable"):
-        if np.any((held == 0) & (counts[slide] > 0)) and np.all(held + counts[slide] <= 0.75 * totals):
+    """Take up to the share, and then the smallest slides that add a class and leave each class a quarter."""
+    chosen = _choose_groups(data, data.slides, share, seed)
+    slide_of, counts = _class_counts(data, data.slides)
+    limits = _MAX_HELD_OUT_SHARE * counts.sum(0)
+    held_out = np.bincount(data.labels[chosen], minlength=len(data.classes))
+    for slide in np.argsort(counts.sum(1), kind="stable"):
+        adds_a_class = np.any((held_out == 0) & (counts[slide] > 0))
+        if adds_a_class and np.all(held_out + counts[slide] <= limits):
             chosen |= slide_of == slide
-            held += counts[slide]
+            held_out += counts[slide]
     return chosen
 
 
 def choose_validation(data: Dataset, share: float, seed: int) -> np.ndarray:
-    """A mask of at most `share` of each class, in whole regions, or else whole slides, where those are known."""
+    """Mark at most `share` of each class, in whole regions, or else whole slides, where those are known."""
+    groups: np.ndarray
     if np.all(data.regions != ""):
-        return _choose_groups(data, np.char.add(np.char.add(data.slides, "/"), data.regions), share, seed)
-    return _choose_groups(data, data.slides if len(np.unique(data.slides)) > 1 else np.arange(len(data)), share, seed)
+        groups = np.char.add(np.char.add(data.slides, "/"), data.regions)
+    elif len(np.unique(data.slides)) > 1:
+        groups = data.slides
+    else:
+        groups = np.arange(len(data))
+    return _choose_groups(data, groups, share, seed)
 
 
 def _choose_groups(data: Dataset, groups: np.ndarray, share: float, seed: int) -> np.ndarray:
-    _, group_of = np.unique(groups, return_inverse=True)
-    counts = np.zeros((group_of.max() + 1, len(data.classes)), int)
-    np.add.at(counts, (group_of, data.labels), 1)
+    group_of, counts = _class_counts(data, groups)
     room = share * counts.sum(0)
     chosen = np.zeros(len(counts), bool)
     for group in np.random.default_rng(seed).permutation(len(counts)):
@@ -64,8 +74,16 @@ def _choose_groups(data: Dataset, groups: np.ndarray, share: float, seed: int) -
     return chosen[group_of]
 
 
+def _class_counts(data: Dataset, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Give the number of each patch's group, and the (groups, classes) counts of patches."""
+    names, group_of = np.unique(groups, return_inverse=True)
+    counts = np.zeros((len(names), len(data.classes)), int)
+    np.add.at(counts, (group_of, data.labels), 1)
+    return group_of, counts
+
+
 def balanced_sample(labels: np.ndarray, per_class: int, seed: int) -> np.ndarray:
-    """Indices of up to `per_class` patches of each class."""
+    """Draw the indices of up to `per_class` patches of each class."""
     random = np.random.default_rng(seed)
     members = (np.flatnonzero(labels == label) for label in np.unique(labels))
     return np.sort(np.concatenate([random.permutation(indices)[:per_class] for indices in members]))

@@ -24,14 +24,14 @@ class AssembledRegion:
 
 @dataclass(frozen=True, eq=False)
 class AssembledSlide:
-    kind: str  # "mixed", or "skewed" throughout as its regions are
+    mix: str  # "mixed", or "skewed" throughout as its regions are
     repeat: int
     patches: np.ndarray
     regions: list[AssembledRegion]
 
 
 def assemble(data: Dataset, sizes: Sequence[int], repeats: int, seed: int) -> list[AssembledSlide]:
-    """Every mix, kind of slide and size that the data allow. A slide takes its patches from one real slide."""
+    """Assemble every mix and size that the data allow. A slide takes its patches from one real slide."""
     slides: list[AssembledSlide] = []
     for repeat in range(repeats):
         random = np.random.default_rng([seed, repeat])
@@ -43,9 +43,13 @@ def assemble(data: Dataset, sizes: Sequence[int], repeats: int, seed: int) -> li
 def _slides_from(
     pool: np.ndarray, labels: np.ndarray, sizes: Sequence[int], repeat: int, random: Generator
 ) -> Iterator[AssembledSlide]:
-    def slide(kind: str, patches: np.ndarray, mixes: list[tuple[str, int]]) -> AssembledSlide:
-        draws = ((mix, k, _draw(patches, labels, mix, k, size, random)) for mix, k in mixes for size in sizes)
-        return AssembledSlide(kind, repeat, patches, [AssembledRegion(*draw) for draw in draws if len(draw[2])])
+    def slide(slide_mix: str, patches: np.ndarray, region_mixes: list[tuple[str, int]]) -> AssembledSlide:
+        regions = [
+            AssembledRegion(mix, dominant, _draw(patches, labels, mix, dominant, size, random))
+            for mix, dominant in region_mixes
+            for size in sizes
+        ]
+        return AssembledSlide(slide_mix, repeat, patches, [region for region in regions if len(region.patches)])
 
     classes = np.unique(labels[pool]).tolist()
     skews = [(mix, label) for mix in MIXES[1:] for label in classes]
@@ -54,13 +58,14 @@ def _slides_from(
         mixed = np.concatenate([random.permutation(pool[labels[pool] == label])[:share] for label in classes])
         yield slide("mixed", mixed, [("balanced", -1), *skews])
     for mix, label in skews:
-        available = np.count_nonzero(labels[pool] == label) / (1 - MINORITY_SHARE * (mix == "minority"))
+        dominant_share = 1 - MINORITY_SHARE if mix == "minority" else 1
+        available = np.count_nonzero(labels[pool] == label) / dominant_share
         size = min(_SKEWED_SLIDE_PATCHES, int(available))
         yield slide("skewed", _draw(pool, labels, mix, label, size, random), [(mix, label)])
 
 
 def _draw(pool: np.ndarray, labels: np.ndarray, mix: str, dominant: int, size: int, random: Generator) -> np.ndarray:
-    """Empty where the pool cannot supply it."""
+    """Draw `size` patches of this mix, or none where the pool cannot supply them."""
     pool = random.permutation(pool)
     if mix == "balanced":
         # As many of the commonest classes as can each fill an equal share.
@@ -73,7 +78,10 @@ def _draw(pool: np.ndarray, labels: np.ndarray, mix: str, dominant: int, size: i
     elif mix == "minority" and size < _MIN_MINORITY_REGION:
         return pool[:0]
     else:
-        few = round(size * MINORITY_SHARE) if mix == "minority" else 0
-        parts = [pool[labels[pool] == dominant][: size - few], pool[labels[pool] != dominant][:few]]
+        minority_count = round(size * MINORITY_SHARE) if mix == "minority" else 0
+        parts = [
+            pool[labels[pool] == dominant][: size - minority_count],
+            pool[labels[pool] != dominant][:minority_count],
+        ]
     drawn = np.concatenate(parts)
     return drawn if len(drawn) == size else pool[:0]

@@ -18,21 +18,23 @@ class StratifiedBatches:
     """The classes take turns, and each goes through its patches shuffled."""
 
     def __init__(self, labels: np.ndarray, size: int, seed: int) -> None:
-        self._members, self._size, self._seed = [np.flatnonzero(labels == k) for k in np.unique(labels)], size, seed
+        self._members = [np.flatnonzero(labels == label) for label in np.unique(labels)]
+        self._size = size
+        self._seed = seed
         self._shuffled = lru_cache(4 * len(self._members))(self._shuffle)
 
     def __getitem__(self, step: int) -> np.ndarray:
         indices = []
         for draw in range(step * self._size, (step + 1) * self._size):
             turn, label = divmod(draw, len(self._members))
-            epoch, place = divmod(turn, len(self._members[label]))
-            indices.append(self._shuffled(label, epoch)[place])
+            epoch, position = divmod(turn, len(self._members[label]))
+            indices.append(self._shuffled(label, epoch)[position])
         return np.array(indices)
 
     def read(
         self, patches: Patches, steps: Iterable[int], device: torch.device
     ) -> Iterator[tuple[int, np.ndarray, Tensor]]:
-        """Each step with its patches' indices and pixels, read a few steps ahead."""
+        """Yield each step with its patches' indices and pixels, read a few steps ahead."""
         planned = ((step, self[step]) for step in steps)
         read = parallel_map(lambda each: patches.read_intact(each[1], reading_device(device)), planned)
         for (step, _), (indices, pixels) in read:
@@ -44,8 +46,10 @@ class StratifiedBatches:
         return np.random.default_rng([self._seed, label, epoch]).permutation(self._members[label])
 
 
-def augment_alike(augment: Callable[[Tensor, Generator], Tensor], pixels: Tensor, random: Generator) -> Tensor:
+def augment_alike(
+    augment: Callable[[Tensor, Generator], Tensor], pixels: Tensor, field_count: int, random: Generator
+) -> Tensor:
     """A patch's fields all get the same draw, which would otherwise tell them apart."""
     seed = random.integers(2**63)
-    fields = [augment(field.float(), np.random.default_rng(seed)) for field in pixels.chunk(pixels.shape[1] // 3, 1)]
-    return fields[0] if len(fields) == 1 else torch.cat(fields, 1)
+    fields = [augment(field.float(), np.random.default_rng(seed)) for field in pixels.chunk(field_count, 1)]
+    return fields[0] if field_count == 1 else torch.cat(fields, 1)

@@ -1,6 +1,10 @@
-"""A run's state on disk, from which it goes on as if it had never stopped."""
+"""A run's state on disk, from which it goes on as if it had never stopped, and the folder that holds it."""
 
 import json
+import logging
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,13 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from napari_ttt.errors import Error
-from napari_ttt.files import replacing
+from napari_ttt.errors import Error, option_name
+from napari_ttt.files import claimed, clear_dead_drafts, replacing, require_vacant
 from napari_ttt.models.config import FORMAT_VERSION
 from napari_ttt.training.digest import DataDigest
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
-Groups = dict[str, dict[str, Tensor]]
+TensorGroups = dict[str, dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -25,28 +29,30 @@ class Checkpoint:
     settings: dict[str, Any]
     data: DataDigest
 
-    def save(self, groups: Groups, facts: dict[str, Any]) -> None:
+    def save(self, groups: TensorGroups, position: dict[str, Any]) -> None:
+        """`position` says how far the run has come, and goes into the record that `load` gives."""
         tensors = {
             f"{group}/{name}": each.detach().cpu().contiguous().clone()
             for group in groups
             for name, each in groups[group].items()
         }
         recipe = {**self.settings, "data": self.data.outline, "content": self.data.content}
-        record = json.dumps({"format_version": FORMAT_VERSION, "recipe": recipe, **facts})
+        record = json.dumps({"format_version": FORMAT_VERSION, "recipe": recipe, **position})
         with replacing(self.folder, [CHECKPOINT_FILE]) as draft:
             (draft / CHECKPOINT_FILE).write_bytes(safetensors.torch.save(tensors, {"record": record}))
 
-    def load(self) -> tuple[Groups, dict[str, Any]] | None:
-        if not (path := self.folder / CHECKPOINT_FILE).exists():
+    def load(self) -> tuple[TensorGroups, dict[str, Any]] | None:
+        path = self.folder / CHECKPOINT_FILE
+        if not path.exists():
             return None
-        groups: Groups = {}
+        groups: TensorGroups = {}
         try:
             with safetensors.safe_open(path, "pt") as file:
-                facts = json.loads(file.metadata()["record"])
+                record = json.loads(file.metadata()["record"])
                 for key in file.keys():  # noqa: SIM118
                     group, _, name = key.partition("/")
                     groups.setdefault(group, {})[name] = file.get_tensor(key).clone()
-            recipe = facts["recipe"]
+            recipe = record["recipe"]
             differing = [name for name, value in self.settings.items() if recipe.get(name) != value]
             has_same_data = self.data.matches(recipe["data"], recipe.get("content"))
         except (safetensors.SafetensorError, OSError, ValueError, LookupError, TypeError) as error:
@@ -54,14 +60,51 @@ class Checkpoint:
         if differing:
             raise Error(
                 f"{self.folder} is of an unfinished run with another {', '.join(differing)}: "
-                "run that command again to finish it, or delete the folder."
+                "repeat that run's settings to finish it, or delete the folder."
             )
         if not has_same_data:
             raise Error(
                 f"{self.folder} is of an unfinished run on other data, since a patch, slide or label differs: "
                 "restore the data to finish it, or delete the folder."
             )
-        return groups, facts
+        return groups, record
+
+
+@contextmanager
+def claimed_for_training(out: Path) -> Iterator[None]:
+    """A second run would take the first one's checkpoint for its own, or write over it."""
+
+    def refuse() -> None:
+        raise Error(f"Another run is training into {out}: wait for it to end, or choose another {option_name('out')}.")
+
+    with claimed(out.resolve(), refuse):
+        yield
+
+
+@contextmanager
+def unfinished_folder(out: Path, picture: str, *subfolders: str) -> Iterator[Path]:
+    """Yield the folder for a run's checkpoint, picture and subfolders. They are removed when the block succeeds."""
+    folder = out.resolve().with_name(f"{out.resolve().name}.unfinished")
+    with claimed_for_training(out):
+        require_vacant(out)  # another run may have ended while this one read its data
+        other_files = {path.name for path in folder.glob("[!.]*")} - {CHECKPOINT_FILE, picture, *subfolders}
+        if other_files:
+            raise Error(
+                f"{folder} is where checkpoints go, and holds other files: "
+                f"move it, or choose another {option_name('out')}."
+            )
+        clear_dead_drafts(folder)
+        if (folder / CHECKPOINT_FILE).exists():
+            logging.getLogger("napari_ttt").info("Going on from the checkpoint in %s", folder)
+        else:
+            logging.getLogger("napari_ttt").info("Checkpoints and %s go in %s", picture, folder)
+        yield folder
+        for name in (CHECKPOINT_FILE, picture):
+            (folder / name).unlink(missing_ok=True)
+        for name in subfolders:
+            shutil.rmtree(folder / name, ignore_errors=True)
+        with suppress(OSError):  # whatever else has been put there stays
+            folder.rmdir()
 
 
 def moments_of(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:

@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from napari_ttt.data.labelled import Dataset
+from napari_ttt.data.leakage import file_digest, slide_digest
 from napari_ttt.data.patches import FilePatches, JoinedPatches, Patches
 from napari_ttt.data.recoloured import Recoloured
 from napari_ttt.data.slide_patches import SlidePatches
-from napari_ttt.errors import Error
-from napari_ttt.slides.readers.array import ArrayReader
 
 _CPU = torch.device("cpu")
 _SAMPLED_PATCHES = 8
@@ -54,11 +52,9 @@ def content_digest(sources: Iterable[Patches]) -> str:
 
 def _content_of(patches: Patches) -> Iterator[bytes]:
     if isinstance(patches, FilePatches):
-        yield from (_file_digest(Path(path)) for path in patches.paths)
+        yield from map(file_digest, patches.paths)
     elif isinstance(patches, SlidePatches):
-        slide = patches.slide
-        is_picture = isinstance(slide.reader, ArrayReader) and slide.path.is_file()
-        yield _file_digest(slide.path) if is_picture else slide.fingerprint.encode()
+        yield slide_digest(patches.slide)
         yield patches.boxes.tobytes()
     elif isinstance(patches, JoinedPatches):
         yield patches.owners.tobytes()
@@ -71,11 +67,3 @@ def _content_of(patches: Patches) -> Iterator[bytes]:
     else:
         for indices in patches.chunks(_CHUNK_PATCHES):
             yield patches.read(indices, _CPU).numpy().tobytes()
-
-
-def _file_digest(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
-    except OSError as error:
-        raise Error(f"{path} cannot be read ({error.strerror}): replace or remove it.") from error

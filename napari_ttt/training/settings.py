@@ -1,8 +1,21 @@
-"""The settings of a training run. The command line's options derive from this record."""
+"""The settings of training a model, a PixelCNN or a translator. The commands' options derive from these records."""
 
-from typing import Any, Literal, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, field_validator, model_validator
+
+from napari_ttt.data.settings import (
+    MaskSettings,
+    OneOrMore,
+    OpeningSettings,
+    Settings,
+    SlideName,
+    UserPath,
+    option_with,
+)
+from napari_ttt.errors import Error, option_name
+from napari_ttt.names import name_key
 
 _THESIS: dict[str, Any] = {
     "mpp": 0.25,
@@ -18,7 +31,7 @@ _THESIS: dict[str, Any] = {
     "keep": "best",
 }
 # What --segment changes, where it is not given. Two stages see about 64 px around a pixel, which is the patch's margin.
-SEGMENTING = {"patch_px": 256, "stages": 2, "batch_size": 8, "task": "none"}
+_SEGMENTING = {"patch_px": 256, "stages": 2, "batch_size": 8, "task": "none"}
 PRESETS: dict[str, dict[str, Any]] = {
     "thesis-simclr": {**_THESIS, "task": "simclr", "steps": 20_000, "batch_size": 144},
     "thesis-rsp": {**_THESIS, "task": "rsp", "steps": 10_000, "batch_size": 24},
@@ -42,8 +55,56 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-class TrainingSettings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+class JobSettings(Settings):
+    """What is trained on, where the result goes, and what its card says."""
+
+    data: OneOrMore[UserPath]
+    out: UserPath
+    preset: str | None = None
+    credit: str | None = None
+
+    @field_validator("preset")
+    @classmethod
+    def _check_preset(cls, preset: str) -> str:
+        if preset not in PRESETS:
+            raise ValueError(f"choose from {', '.join(PRESETS)}")
+        return preset
+
+
+class DataSettings(OpeningSettings, MaskSettings):
+    """How the labelled data are read, and what is held out to test on."""
+
+    domains: bool = False
+    annotations: UserPath | None = None
+    class_map: dict[str, str | None] = Field(default_factory=dict)
+    no_crop: bool = False
+    stride: int | None = None
+    translate: UserPath | None = None
+    test: UserPath | None = None
+    test_slides: OneOrMore[SlideName] | None = None
+
+    @field_validator("class_map")
+    @classmethod
+    def _check_class_map(cls, class_map: dict[str, str | None]) -> dict[str, str | None]:
+        """An empty class drops a name's shapes, as None does."""
+        class_keys: dict[str, str] = {}
+        for name, to in class_map.items():
+            class_key = name_key(to or "")
+            if not name.strip():
+                raise ValueError("a name is empty")
+            if class_keys.setdefault(name_key(name), class_key) != class_key:
+                raise ValueError(f"{name!r} is there in two spellings, so give it one class")
+        return {name.strip(): (to or "").strip() or None for name, to in class_map.items()}
+
+    @model_validator(mode="after")
+    def _check_agreement(self) -> Self:
+        if self.class_map and not self.annotations:
+            raise ValueError(f"{option_name('class_map')} is for annotations, so give {option_name('annotations')} too")
+        return self
+
+
+class TrainingSettings(Settings):
+    """All that decides the weights, apart from the data. A checkpoint and training.json hold it."""
 
     mpp: float = Field(gt=0, description="µm per pixel of the patches; required, unless a preset gives it")
     patch_px: int | None = Field(None, ge=8, le=4096, description="side of the patches to cut from slides")
@@ -92,16 +153,67 @@ class TrainingSettings(BaseModel):
     pixelcnn_steps: int = Field(0, ge=0, description="steps of a PixelCNN for the likelihood; 4000 is usual")
     seed: int = Field(0, ge=0, description="seed of the split, the first weights, the batches and the augmentation")
 
+    @classmethod
+    def from_preset(cls, preset: str | None, given: Mapping[str, Any]) -> Self:
+        """What is given overrides the preset, which overrides the defaults of a classifier or a U-Net."""
+        values = {**(PRESETS[preset] if preset else {}), **given}
+        if "mpp" not in values:
+            raise Error(f"The scale is missing: give the patches' µm per pixel with {option_name('mpp')}.")
+        if _Segmenting.from_keywords(values).segment:
+            values = {**_SEGMENTING, **values}
+        return cls.from_keywords(values)
+
+    def changed(self, **changes: Any) -> Self:
+        return self.from_keywords({**self.model_dump(), **changes})
+
     @model_validator(mode="after")
     def _check_agreement(self) -> Self:
+        miro = option_with("miro", True)
         if self.pretrain_steps and self.task == "none":
-            raise ValueError("pretraining needs a --task")
+            raise ValueError(f"pretraining needs a {option_name('task')}")
         if self.oracle and not self.miro:
-            raise ValueError("an oracle needs --miro")
+            raise ValueError(f"an oracle needs {miro}")
         if self.miro and (self.freeze or (self.weights == "random" and not self.oracle)):
-            raise ValueError("--miro needs an encoder that trains, and pretrained weights or an --oracle")
+            raise ValueError(
+                f"{miro} needs an encoder that trains, and pretrained weights or an {option_name('oracle')}"
+            )
         if self.segment and (self.task == "rsp" or self.freeze or self.resize or self.input_px):
-            raise ValueError("--segment takes none of --task rsp, --freeze, --resize and --input-px")
+            raise ValueError(
+                f"{option_with('segment', True)} takes none of {option_with('task', 'rsp')}, "
+                f"{option_with('freeze', True)}, {option_name('resize')} and {option_name('input_px')}"
+            )
         if self.segment and (self.patch_px or 0) % 32:
-            raise ValueError("a U-Net's --patch-px is a multiple of 32")
+            raise ValueError(f"a U-Net's {option_name('patch_px')} is a multiple of 32")
         return self
+
+
+class _Segmenting(Settings):
+    """This setting decides the defaults of others, so it is checked before them."""
+
+    segment: bool = False
+
+
+class SweepSettings(Settings):
+    task_weights: OneOrMore[Annotated[float, Field(ge=0, lt=1)]]
+
+
+class DomainStudySettings(Settings):
+    seeds: OneOrMore[Annotated[int, Field(ge=0)]] = Field(default=[0])
+
+
+class PixelCNNSettings(Settings):
+    mpp: float = Field(gt=0, lt=1000, description="µm per pixel of the patches, or at which to read slides; required")
+    steps: int = Field(4000, ge=1, description="optimiser steps")
+    seed: int = Field(0, ge=0, description="seed of the first weights and the crops")
+
+
+class TranslatorSettings(Settings):
+    mpp: float = Field(
+        gt=0, lt=1000, description="the model's µm per pixel: of the patches, or at which to read slides"
+    )
+    steps: int = Field(15_000, ge=1, description="optimiser steps")
+    batch_size: int = Field(8, ge=1, le=1024, description="crops of each stain a step")
+    learning_rate: float = Field(2e-4, gt=0, description="Adam's, which falls to 0 over the second half")
+    cycle_weight: float = Field(10, ge=0, description="of the loss on a crop translated there and back")
+    identity_weight: float = Field(5, ge=0, description="of the loss on a crop that already has the wanted stain")
+    seed: int = Field(0, ge=0, description="seed of the first weights and the crops")
