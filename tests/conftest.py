@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -69,6 +70,7 @@ def unet(unet_folder):
 @pytest.fixture
 def without_curves(monkeypatch):
     """Drawing a run's curves takes longer than the few steps that a test trains for."""
+    importlib.import_module("napari_ttt.training.studies")  # now, so that it imports the real function
     for module in ("api", "files"):
         monkeypatch.setattr(f"napari_ttt.training.{module}.write_curves", lambda *_: None)
 

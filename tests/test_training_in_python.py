@@ -29,7 +29,7 @@ def write_list(folder, slide, top=600, slides=("01", "02", "03", "04")):
     for label, y in (("a", top), ("b", top + 300)):
         pixels = np.stack([slide.read(400 + 32 * index, y, 32, 32) for index in range(3 * len(slides))])
         write_patches(folder / label, torch.from_numpy(pixels).permute(0, 3, 1, 2))
-        lines += [f"{label}/{n:03}.png,{label},{slides[n // 3]},lab{n // 6}" for n in range(len(pixels))]
+        lines += [f"{label}/{n:03}.png,{label},{slides[n // 3]},lab{n // 9}" for n in range(len(pixels))]
     (folder / "list.csv").write_text("\n".join(lines))
     return folder / "list.csv"
 
@@ -196,12 +196,12 @@ def lab(tmp_path, nest, colorectal, monkeypatch):
         function = getattr(ttt, name)
 
         def small(*arguments, function=function, settings=settings, **keywords):
-            unet = {"patch_px": 64} if keywords.get("segment") else {}
+            unet = {"patch_px": 32} if keywords.get("segment") else {}
             return function(*arguments, **settings | unet | keywords)
 
         small.__doc__ = inspect.getdoc(function)
         monkeypatch.setattr(ttt, name, small)
-    write_list(tmp_path, nest).rename("patches.csv")
+    write_list(tmp_path, nest, slides=[f"0{number}" for number in range(6)]).rename("patches.csv")
     colours = colorectal.profile.colours
     for name in ("old-lab", "new-lab"):
         pixels = np.random.default_rng(0).choice(colours, (8, 64, 64))

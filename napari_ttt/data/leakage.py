@@ -43,8 +43,9 @@ def without_copies(held_out: Dataset, training: Dataset, title: str) -> Dataset:
     is_copy = np.array([contents[origin] in trained_on for origin in _origins(held_out.patches)], bool)
     if not is_copy.any():
         return held_out
+    count = f"{is_copy.sum():,} of {len(is_copy):,}"
     logging.getLogger("napari_ttt").warning(
-        "%s: %d of %d patches are copies of training data, and are not scored.", title, is_copy.sum(), len(is_copy)
+        "%s: %s patches are copies of training data, and are not scored.", title, count
     )
     return held_out.subset(~is_copy)
 
