@@ -123,7 +123,8 @@ def test_evaluate_reports_f1(masked, unet_folder, tmp_path, capsys):
 
 
 def test_a_method_that_cannot_run_has_no_score(masked, unet, tmp_path):
-    result = ttt.evaluate(masked, unet, tmp_path / "out", methods="memo", sizes=8, repeats=2, slides="b")
+    names = {1: "dark", 0: "other"}
+    result = ttt.evaluate(masked, unet, tmp_path / "out", methods="memo", sizes=8, repeats=2, slides="b", classes=names)
     with (tmp_path / "out/f1.csv").open() as file:
         unadapted, memo = csv.DictReader(file)
     assert float(unadapted["f1_dark"]) > 0.7 and unadapted["note"] == ""

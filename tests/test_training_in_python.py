@@ -142,6 +142,7 @@ def test_a_domain_that_is_a_copy_of_another_is_refused(listing, tmp_path):
     ("function", "changes", "message"),
     [
         ("train", {"step": 3}, "no setting 'step': did you mean steps"),
+        ("train", {"sweep": [0]}, "call sweep_task_weight"),
         ("train", {"mpp": None}, "µm per pixel with mpp="),
         ("train", {"mpp": None, "preset": "thesis-simclr"}, "the patches' own with mpp="),
         ("train", {"preset": "thesis"}, "preset: choose from thesis-simclr"),

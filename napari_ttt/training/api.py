@@ -21,6 +21,8 @@ from napari_ttt.training.run import FittedModel, fit_model
 from napari_ttt.training.scoring import Score
 from napari_ttt.training.settings import DataSettings, JobSettings, TrainingSettings
 
+_STUDY_FUNCTIONS = {"sweep": "sweep_task_weight", "leave_one_domain_out": "leave_one_domain_out"}
+
 
 @dataclass(frozen=True, eq=False)
 class TrainingResult:
@@ -64,7 +66,7 @@ def train(
     progress : callable, optional
         It is called after each step. Raise from it to stop.
     **settings
-        Any option of ``napari-ttt train``, with underscores for hyphens. The main ones are:
+        Any option of ``napari-ttt train`` but the two studies, with underscores for hyphens. The main ones are:
 
         - the recipe: `preset`, `steps`, `batch_size`, `encoder`, `weights`, `task`, `miro`, `swad` and `seed`;
         - slides: `annotations`, `patch_px`, `stride`, `slide_mpp` and `class_map`, such as ``{"ink": None}``;
@@ -85,6 +87,9 @@ def train(
     >>> result.scores["test slides"].balanced_accuracy  # doctest: +SKIP
     >>> prediction = ttt.predict(slide, result.model, region)  # doctest: +SKIP
     """
+    for option, function in _STUDY_FUNCTIONS.items():
+        if option in settings:
+            raise Error(f"train makes one model and takes no {option}=: call {function} for that study.")
     keywords = dict(data=data, out=out, mpp=mpp, device=device, precision=precision, progress=progress, **settings)
     job = TrainingJob.from_keywords("train", keywords)
     require_vacant(job.out)
