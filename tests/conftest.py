@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -64,6 +65,14 @@ def unet_folder(tmp_path_factory, masked):
 @pytest.fixture(scope="session")
 def unet(unet_folder):
     return ttt.load_model(unet_folder)
+
+
+@pytest.fixture
+def without_curves(monkeypatch):
+    """Drawing a run's curves takes longer than the few steps that a test trains for."""
+    importlib.import_module("napari_ttt.training.studies")  # now, so that it imports the real function
+    for module in ("api", "files"):
+        monkeypatch.setattr(f"napari_ttt.training.{module}.write_curves", lambda *_: None)
 
 
 @pytest.fixture
