@@ -8,7 +8,8 @@ import numpy as np
 from napari_ttt.data.collection import TissueSource, collect
 from napari_ttt.data.patches import Patches
 from napari_ttt.data.recoloured import Recoloured
-from napari_ttt.data.slide_patches import PatchShape, SlidePatches, select_patches
+from napari_ttt.data.shape import Shaped
+from napari_ttt.data.slide_patches import SlidePatches, select_patches
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.arguments import check_place
 from napari_ttt.inference.patch_map import MapFiller, PatchMap
@@ -151,7 +152,7 @@ def with_reference(pixelcnn: PixelCNN, reference: Reference | None) -> PixelCNN:
 
 def _prepare(
     slide: Slide, model: Model | PixelCNN, region: Region | None, stride: int | None, tissue_only: bool
-) -> tuple[PixelCNN, PatchShape, SlidePatches]:
+) -> tuple[PixelCNN, Shaped, SlidePatches]:
     check_place(slide, region)
     if not isinstance(model, Model | PixelCNN):
         raise Error(f"The model cannot be a {type(model).__name__}: pass load_model(name) or load_pixelcnn(folder).")
