@@ -113,11 +113,11 @@ def tiny_model(**changes):
     return Model("tiny", config, network.eval().requires_grad_(False))
 
 
-def write_tinter(folder, model, mpp=None, source=None, target=None):
-    """A translator for the model that takes 0.2 from red on the way to the source, and adds it on the way back."""
+def write_tinter(folder, model, mpp=None, source=None, target=None, tint=0.2):
+    """A translator for the model that takes a tint from red on the way to the source, and adds it on the way back."""
     torch.manual_seed(0)
     generators = Generator().requires_grad_(False), Generator().requires_grad_(False)
-    generators[0].last.bias[0], generators[1].last.bias[0] = -0.2, 0.2
+    generators[0].last.bias[0], generators[1].last.bias[0] = -tint, tint
     colours = model.profile.colours
     stains = (colours if source is None else source), (colours[:, ::-1].copy() if target is None else target)
     folder.mkdir()

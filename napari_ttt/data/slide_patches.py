@@ -23,7 +23,6 @@ from napari_ttt.slides.tissue import find_tissue, ink_note
 _MAX_BLOCK_PX = 3072
 _MIN_CELL_PX = 2
 _MAX_COARSENESS = 2.001  # twice, and a file's rounding
-PatchShape = Shaped  # the name by which shift.likelihood imports it
 
 
 @dataclass(frozen=True, eq=False)
