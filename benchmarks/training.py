@@ -32,7 +32,7 @@ from napari_ttt.data.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.progress import silent
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
-from napari_ttt.tasks.simclr import nt_xent
+from napari_ttt.tasks.secondary import nt_xent
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer, best_check
 from napari_ttt.training.run import score, train

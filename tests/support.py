@@ -13,7 +13,7 @@ from scipy import ndimage
 from napari_ttt.models.config import ModelConfig, ToTensor
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder
-from napari_ttt.models.translator import Generator, Translator, write_translator
+from napari_ttt.models.translator import StainGenerator, Translator, write_translator
 
 GLASS = (243, 243, 241)
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -116,7 +116,7 @@ def tiny_model(**changes):
 def write_tinter(folder, model, mpp=None, source=None, target=None):
     """A translator for the model that takes 0.2 from red on the way to the source, and adds it on the way back."""
     torch.manual_seed(0)
-    generators = Generator().requires_grad_(False), Generator().requires_grad_(False)
+    generators = StainGenerator().requires_grad_(False), StainGenerator().requires_grad_(False)
     generators[0].last.bias[0], generators[1].last.bias[0] = -0.2, 0.2
     colours = model.profile.colours
     stains = (colours if source is None else source), (colours[:, ::-1].copy() if target is None else target)

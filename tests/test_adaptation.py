@@ -101,9 +101,9 @@ def without_batch_norm():
     [
         ("adabn", "batch-norm layers and tiny has none"),
         ("tent", "batch-norm layers and tiny has none"),
-        ("ttt-simclr", "SimCLR head.*--task simclr"),
-        ("ttt-rsp", "RSP head.*--task rsp"),
-        ("ttt++", "SimCLR head.*--task simclr"),
+        ("ttt-simclr", "SimCLR head.*task='simclr'"),
+        ("ttt-rsp", "RSP head.*task='rsp'"),
+        ("ttt++", "SimCLR head.*task='simclr'"),
         *((name, "needs a profile.*napari-ttt profile") for name in ("histogram", "reinhard", "macenko")),
     ],
 )
@@ -134,6 +134,35 @@ def test_one_model_for_a_lab_ignores_the_order_and_names_of_slides(tmp_path):
     one, two, three = (ttt.load_model(tmp_path / name).fingerprint for name in ("one", "two", "three"))
     assert one == two != three
     assert "zebra" not in (tmp_path / "two/README.md").read_text(encoding="utf-8")
+
+
+def test_paths_folders_and_lists_give_the_model_that_open_slides_do(tmp_path, lymph_node, nest):
+    (tmp_path / "lab").mkdir()
+    paths = [write_slide(tmp_path / f"lab/{top}.tiff", nest.read(0, top, 600, 600), mpp=None) for top in (0, 800)]
+    (tmp_path / "lab.csv").write_text("path\n" + "\n".join(map(str, paths)))
+    slides = [ttt.open_slide(path, mpp=0.5) for path in paths]
+    expected = ttt.adapt(slides, lymph_node, method="reinhard").fingerprint
+    for given in (str(tmp_path / "lab"), tmp_path / "lab.csv", [*paths, paths[0]], [paths[0], slides[1]]):
+        assert ttt.adapt(given, lymph_node, method="reinhard", missing_mpp=0.5).fingerprint == expected
+    with pytest.raises(ttt.Error, match="no plausible µm/px.*mpp="):
+        ttt.adapt(paths, lymph_node)
+
+
+@pytest.mark.parametrize("slide_count", [1, 2, 3, 65, 128, 500])
+def test_a_sample_has_its_size_and_even_shares_whatever_the_slides_order(tiny, slide_count):
+    random = np.random.default_rng(0)
+    pixels = random.integers(256, size=(slide_count, 200, 3, 2, 2), dtype=np.uint8)
+    owners = {patch.tobytes(): number for number, patches in enumerate(pixels) for patch in patches}
+    sources = [LoadedPatches(torch.from_numpy(patches)) for patches in pixels]
+    forward, backward = (
+        Target(tiny, each, choose_runtime("cpu"), 4, silent).sample(128) for each in (sources, sources[::-1])
+    )
+    assert torch.equal(forward, backward)
+    assert len({patch.numpy().tobytes() for patch in forward}) == len(forward) == 128
+    shares = np.bincount([owners[patch.numpy().tobytes()] for patch in forward], minlength=slide_count)
+    assert np.ptp(shares) <= 1
+    if slide_count == 1:
+        assert np.array_equal(forward, pixels[0][np.sort(np.random.default_rng(4).choice(200, 128, replace=False))])
 
 
 def test_auto_gives_every_click_on_a_slide_the_same_model(nest, lymph_node):

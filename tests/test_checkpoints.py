@@ -218,7 +218,7 @@ def test_the_user_chooses_among_equal_claims(tmp_path, capsys):
     safetensors.torch.save_file(under("student.", OTHER) | under("teacher.", RIGHT), tmp_path / "both.safetensors")
     command = ["import", str(tmp_path / "both.safetensors"), *OPTIONS, "--out", str(tmp_path / "model")]
     assert main(command) == 1
-    assert "several sets of weights (student, teacher): give --weights." in capsys.readouterr().err
+    assert "several sets of weights (student, teacher): give --weights to napari-ttt import" in capsys.readouterr().err
     assert main([*command, "--weights", "pupil"]) == 1
     assert "Its sets are student, teacher" in capsys.readouterr().err
     assert main([*command, "--weights", "teacher"]) == 0

@@ -159,7 +159,7 @@ def test_a_timm_folder_asks_only_for_what_it_lacks(nest, tmp_path, capsys):
     safetensors.torch.save_file(module.state_dict(), tmp_path / "model.safetensors")
     command = ["import", str(tmp_path / "model.safetensors"), "--out", str(tmp_path / "ours")]
     assert main(command) == 1
-    assert "give --patch-px --mpp." in capsys.readouterr().err
+    assert "give --patch-px --mpp to napari-ttt import" in capsys.readouterr().err
     assert main([*command, "--patch-px", "64", "--mpp", "1,0"]) == 0
     assert_same_answers(nest, ttt.load_model(tmp_path / "ours"), lambda images: module(images).softmax(1))
 

@@ -138,7 +138,7 @@ def test_bad_arguments_are_explained(nest, tiny, keywords, message):
 @pytest.mark.parametrize("call", ["predict", "adapt", "measure_shift", "ablate_context"])
 def test_paths_names_and_tuples_are_told_what_to_pass(nest, tiny, call):
     for arguments, way in [
-        (("a.svs", tiny), "open_slide"),
+        ((7 if call == "adapt" else "a.svs", tiny), "open_slide"),
         ((nest, "colorectal"), "load_model"),
         ((nest, tiny, (0, 0, 9, 9)), "Region.box"),
     ]:

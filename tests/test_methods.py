@@ -15,7 +15,7 @@ from napari_ttt.adaptation.methods import histogram, macenko, reinhard
 from napari_ttt.adaptation.methods.ttt_plus_plus import Alignment
 from napari_ttt.models.colour import ColourMap
 from napari_ttt.tasks.entropy import views_of
-from napari_ttt.tasks.simclr import nt_xent, two_views
+from napari_ttt.tasks.secondary import nt_xent, two_views
 
 REGION = ttt.Region.box(400, 900, 248, 124)
 EXACT = {"device": "cpu", "precision": "fp32"}
@@ -116,17 +116,41 @@ def test_ttt_plus_plus_aligns_in_units_of_the_noise_floor():
     assert Alignment(source, 20, np.random.default_rng(0))(features).item() == pytest.approx(expected, rel=1e-4)
 
 
+def alignment(source, features, batches):
+    """Liu et al.'s two terms, from sums of outer products, each over its mean for these batches of the source."""
+
+    def moments(rows):
+        centred = rows - rows.mean(0)
+        return rows.mean(0), torch.einsum("ni,nj->ij", centred, centred) / (len(rows) - 1)
+
+    def distances(rows):
+        pairs = zip(moments(rows), moments(source), strict=True)
+        return torch.stack([((ours - theirs) ** 2).sum() for ours, theirs in pairs])
+
+    of_mean, of_covariance = distances(features) / sum(distances(source[rows]) for rows in batches) * len(batches)
+    return 0.5 * of_mean + of_covariance
+
+
 def test_ttt_plus_plus_steps_the_encoder_alone_on_its_three_terms(adapted, lymph_node, pixels):
-    network, random = copy.deepcopy(adapted("adabn").network), np.random.default_rng(0)
+    network = copy.deepcopy(lymph_node.network)
+    for norm in network.batch_norms().values():  # it starts from this tissue's own statistics
+        norm.momentum = 1
+    network.encoder.train()(normalise(lymph_node, pixels))
     source = torch.tensor(lymph_node.profile.features["layer3"])
-    on_encoder, on_head = (Alignment(each, len(pixels), random) for each in (source, network.projection(source)))
+    random = np.random.default_rng(0)
+    for_encoder, for_head = (random.integers(len(source), size=(16, len(pixels))) for _ in range(2))
+
     random = np.random.default_rng(0)
     batch = pixels[random.permutation(len(pixels))]
-    features = network.encoder.requires_grad_().train()(normalise(lymph_node, batch))
-    loss = 0.05 * on_encoder(features) + 0.2 * on_head(network.projection(features))
-    (loss + contrast(lymph_node, network.eval(), batch, random)).backward()
+    features = network.encoder.requires_grad_()(normalise(lymph_node, batch))
+    loss = 0.05 * alignment(source, features, for_encoder)
+    loss = loss + 0.2 * alignment(network.projection(source), network.projection(features), for_head)
+    loss = loss + contrast(lymph_node, network.eval(), batch, random)
+    loss.backward()
     torch.optim.SGD(network.encoder.parameters(), 0.01).step()
-    assert_moved_alike(adapted("ttt++", steps=1, step_size=0.01).network, network, lymph_node.network)
+    ours = adapted("ttt++", steps=1, step_size=0.01)
+    assert ours.report.losses[0] == pytest.approx(loss.item(), rel=2e-3)
+    assert_moved_alike(ours.network, network, lymph_node.network)
 
 
 def test_memo_steps_once_for_each_patch_from_the_same_weights(adapted, slide, lymph_node, pixels):

@@ -24,6 +24,7 @@ def edit_config(folder, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
+@pytest.mark.slow
 def test_importing_and_opening_a_slide_needs_neither_torch_nor_qt(nest):
     code = (
         f"import sys, napari_ttt as ttt; ttt.open_slide({str(nest.path)!r}); ttt.Region, ttt.Error;"
@@ -87,6 +88,19 @@ def test_another_models_profile_is_refused(folder):
         ttt.load_model(folder)
 
 
+def test_a_profile_follows_its_encoder_and_not_its_head(tmp_path, folder):
+    refitted = ttt.load_model(folder)
+    refitted.head.bias.add_(0.1)
+    ttt.save_model(refitted, tmp_path / "refitted")
+    ttt.save_model(ttt.load_model(folder), tmp_path / "original")
+    shutil.copy(tmp_path / "original/profile.safetensors", tmp_path / "refitted")
+    assert ttt.load_model(tmp_path / "refitted").profile_fingerprint == refitted.profile_fingerprint
+    # The bundled profile names no encoder, so its class head must vouch for it.
+    shutil.copy(folder / "profile.safetensors", tmp_path / "refitted")
+    with pytest.raises(ttt.Error, match="not this model's profile"):
+        ttt.load_model(tmp_path / "refitted")
+
+
 def test_a_profile_without_its_checksum_is_refused(folder):
     safetensors.numpy.save_file(safetensors.numpy.load_file(folder / "profile.safetensors"), folder / "bare")
     (folder / "bare").replace(folder / "profile.safetensors")
@@ -122,7 +136,7 @@ def test_a_models_files_name_neither_slide_nor_translator_nor_folder(tmp_path, n
     slide = ttt.open_slide(shutil.copy(nest.path, private / "JaneDoe.tiff"))
     translator = write_tinter(private / "JaneDoe-translator", model)
     adapted = ttt.adapt(slide, model, ttt.Region.box(500, 500, 200, 200), "cyclegan", translator=translator)
-    write_model_folder(adapted, tmp_path / "shared", "card")
+    ttt.save_model(adapted, tmp_path / "shared")
     for path in [*(tmp_path / "shared").iterdir(), *translator.iterdir()]:
         assert b"JaneDoe" not in path.read_bytes()
 

@@ -12,8 +12,7 @@ from torch.nn import functional
 
 import napari_ttt as ttt
 from napari_ttt.data.fields import Fields
-from napari_ttt.tasks.rsp import rsp_loss
-from napari_ttt.tasks.simclr import nt_xent, two_views
+from napari_ttt.tasks.secondary import nt_xent, rsp_loss, two_views
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.miro import Miro, recording
 from napari_ttt.training.objective import Objective

@@ -180,7 +180,7 @@ def test_what_is_lacking_is_named(nest, lymph_node, tmp_path):
 
 def test_the_profile_of_a_model_of_the_same_shape_is_refused(folder, tmp_path):
     retrained = ttt.load_model(folder)
-    retrained.network.classifier.bias.add_(0.1)
+    retrained.network.encoder.bn1.bias.add_(0.1)
     write_model_folder(retrained, tmp_path / "other", "")
     shutil.copy(tmp_path / "other/profile.safetensors", folder)
     with pytest.raises(ttt.Error, match="not this model's profile"):

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from napari_ttt.tasks import augment
-from napari_ttt.tasks.simclr import nt_xent, two_views
+from napari_ttt.tasks.secondary import nt_xent, two_views
 
 
 def noise(count, side=16):

@@ -10,7 +10,7 @@ import napari_ttt as ttt
 from napari_ttt.cli import main
 from napari_ttt.data.patches import LoadedPatches
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.models.translator import Generator, load_translator
+from napari_ttt.models.translator import StainGenerator, load_translator
 from napari_ttt.shift.likelihood import likelihood_of
 from napari_ttt.training.cyclegan import CycleGan, CycleGanSettings, train_cyclegan
 
@@ -52,7 +52,7 @@ def test_the_losses_are_the_papers_and_each_trains_its_own_networks():
 
 
 def test_a_pixel_depends_only_on_what_is_within_reach():
-    generator, pixels = stirred(Generator()), 255 * torch.rand(1, 3, 101, 101)
+    generator, pixels = stirred(StainGenerator()), 255 * torch.rand(1, 3, 101, 101)
     reach = generator.reach_px
     whole, part = generator(pixels), generator(pixels[..., 40 - reach : 50 + reach, 40 - reach : 50 + reach])
     torch.testing.assert_close(whole[..., 40:50, 40:50], part[..., reach:-reach, reach:-reach], atol=1e-3, rtol=0)

@@ -12,7 +12,7 @@ from torch import Tensor
 from napari_ttt.adaptation.method import Target
 from napari_ttt.errors import Error
 from napari_ttt.progress import ProgressUpdate
-from napari_ttt.tasks.tensors import beside
+from napari_ttt.tasks.tensors import to_device_of
 
 _MAX_POOL = 1024
 _GPU_STEPS_AT_ONCE = 16
@@ -37,9 +37,11 @@ def descend(
     batch_size: int,
 ) -> tuple[float, ...]:
     """The loss before each step and after the last, each on a fresh batch."""
-    random, losses, unread = np.random.default_rng(target.seed), list[float](), []
+    random = np.random.default_rng(target.seed)
+    losses = list[float]()
+    unread = []
     for step in range(steps + 1):
-        batch = pool[beside(pool, random.permutation(len(pool))[:batch_size])]
+        batch = pool[to_device_of(pool, random.permutation(len(pool))[:batch_size])]
         with torch.set_grad_enabled(step < steps), target.runtime.repeatable():
             with target.runtime.autocast():
                 loss = loss_of(batch, random)

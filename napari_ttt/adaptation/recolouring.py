@@ -13,12 +13,13 @@ from napari_ttt.models.reference import sample_colours
 _PATCHES = 128
 
 
-def recolour(target: Target, fit: Callable[[Tensor, Tensor], dict[str, Tensor]], matched: str) -> Outcome:
+def recolour(target: Target, method: str, fit: Callable[[Tensor, Tensor], dict[str, Tensor]], matched: str) -> Outcome:
     """`fit` takes this tissue's and the source's (n, 3) colours, and gives the map's parts that it sets."""
+    target.require_no_colour_transform(method)
     source = target.model.require_profile("Colour normalisation").colours
     pixels = target.sample(_PATCHES).cpu().numpy()
     colours = sample_colours(pixels, np.random.default_rng(target.seed))
-    network = target.copy_network()
-    network.colour = ColourMap()
-    network.colour.load_state_dict(fit(*(torch.tensor(each).double() for each in (colours, source))), strict=False)
+    colour_map = ColourMap()
+    colour_map.load_state_dict(fit(torch.tensor(colours).double(), torch.tensor(source).double()), strict=False)
+    network = target.model.network.with_colour(colour_map)
     return Outcome(network, f"Matched the {matched} of {len(pixels)} patches to the training data's.")

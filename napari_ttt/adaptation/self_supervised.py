@@ -12,6 +12,8 @@ from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
 from napari_ttt.models.network import Network
 from napari_ttt.tasks.secondary import secondary_loss
 
+_NORM_LAYERS = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
+
 
 class SelfSupervised(PooledMethod):
     steps: Steps = 1
@@ -23,18 +25,16 @@ class SelfSupervised(PooledMethod):
     anchor: float = Field(0, ge=0, description="adds anchor / 2 × the squared distance from the source weights")
 
     def train(self, target: Target, loss_name: str) -> Outcome:
-        network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
+        network = target.copy_network()
+        pool = draw_pool(target, self.steps * self.batch_size)
         weights = [weight.requires_grad_() for weight in self._weights(network)]
-        source = (
-            nn.utils.parameters_to_vector(weight.contiguous() for weight in weights).detach() if self.anchor else None
-        )
+        source = _as_vector(weights).detach() if self.anchor else None
 
         def loss_of(batch: Tensor, random: Generator) -> Tensor:
             loss = secondary_loss(network, batch, random)
             if source is None:
                 return loss
-            current = nn.utils.parameters_to_vector(weight.contiguous() for weight in weights)
-            return loss + self.anchor / 2 * (current - source).square().sum()
+            return loss + self.anchor / 2 * (_as_vector(weights) - source).square().sum()
 
         losses = descend(target, pool, loss_of, torch.optim.SGD(weights, self.step_size), self.steps, self.batch_size)
         return Outcome(network, describe_descent(losses, pool, loss_name), losses)
@@ -44,11 +44,13 @@ class SelfSupervised(PooledMethod):
         if self.trained == "all":
             return [*network.encoder.parameters(), *network.secondary_head.parameters()]
         if self.trained == "norms":
-            kinds = (nn.BatchNorm2d, nn.GroupNorm, nn.LayerNorm)
-            return [
-                weight for each in network.encoder.modules() if isinstance(each, kinds) for weight in each.parameters()
-            ]
+            norms = (each for each in network.encoder.modules() if isinstance(each, _NORM_LAYERS))
+            return [weight for norm in norms for weight in norm.parameters()]
         modules = list(network.encoder.modules())
         stage = network.encoder.get_submodule(network.layers[:2][-1])
         end = modules.index(list(stage.modules())[-1]) + 1
         return list(dict.fromkeys(weight for each in modules[:end] for weight in each.parameters(recurse=False)))
+
+
+def _as_vector(weights: list[Tensor]) -> Tensor:
+    return nn.utils.parameters_to_vector(weight.contiguous() for weight in weights)

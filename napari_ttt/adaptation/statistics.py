@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from napari_ttt.adaptation.method import Target
 from napari_ttt.inference.probing import trial_values, works
+from napari_ttt.inference.tuned_weights import placed_on
 from napari_ttt.models.network import Network
 from napari_ttt.progress import ProgressUpdate
 
@@ -24,30 +25,38 @@ class _DeepEnough(Exception):
 
 @torch.no_grad()
 def restate_batch_norms(target: Target, network: Network, pixels: Tensor, rule: Rule, depth: int = 0) -> None:
-    """Change the first `depth` batch norms (0 is all) in place. Each sees the layers before it corrected."""
-    norms, source = network.batch_norms(), target.model.network.batch_norms()
-    total, done = min(depth or len(norms), len(norms)), 0
+    """Give the first `depth` batch norms (0 is all) new statistics. Each sees the layers before it corrected.
+
+    The network gets new tensors, so it may share its old ones with other networks.
+    """
+    running = placed_on(pixels.device, network)
+    norms = network.batch_norms()
+    source_norms = target.model.network.batch_norms()
+    total = min(depth or len(norms), len(norms))
+    done = 0
 
     def restate(name: str, norm: nn.BatchNorm2d, inputs: tuple[Tensor]) -> None:
         nonlocal done
-        own_mean, own_variance = (
-            source[name].get_buffer(key).to(pixels.device) for key in ("running_mean", "running_var")
-        )
-        norm.running_mean, norm.running_var = rule(name, _moments(inputs[0]), (own_mean, own_variance))
+        source_mean = source_norms[name].get_buffer("running_mean").to(pixels.device)
+        source_variance = source_norms[name].get_buffer("running_var").to(pixels.device)
+        mean, variance = rule(name, _moments(inputs[0]), (source_mean, source_variance))
+        for each in (norm, norms[name]):
+            device = each.get_buffer("running_mean").device
+            each.running_mean = mean.to(device)
+            each.running_var = variance.to(device)
         done += 1
         target.progress(ProgressUpdate("Adapting", done, total))
         if done == total:
             raise _DeepEnough
 
-    hooks = [norm.register_forward_pre_hook(partial(restate, name)) for name, norm in norms.items()]
+    for name, norm in running.batch_norms().items():
+        norm.register_forward_pre_hook(partial(restate, name))
     with suppress(_DeepEnough), target.runtime.repeatable(), target.runtime.autocast():
-        network.last_features(pixels)
-    for hook in hooks:
-        hook.remove()
+        running.last_features(pixels)
 
 
 def _moments(maps: Tensor) -> Moments:
-    """A few patches at a time, since a copy of them all in fp32 would be the largest thing in memory."""
+    """They are taken a few patches at a time, since a copy of all in fp32 would set the peak memory."""
     parts = maps.split(4)
     measure = _fused_moments if maps.device.type != "mps" and fused_moments_work() else _plain_moments
     found = [measure(part.float()) for part in parts]
@@ -63,7 +72,7 @@ def _plain_moments(maps: Tensor) -> Moments:
 
 
 def _fused_moments(maps: Tensor) -> Moments:
-    """Faster, but the operator is not public and has no MPS kernel."""
+    """It is faster, but the operator is not public and has no MPS kernel."""
     return torch.batch_norm_update_stats(maps, None, None, 0.0)
 
 
@@ -81,7 +90,7 @@ def most_at_once(target: Target) -> int:
 
 
 def take_statistics(target: Target, network: Network, pixels: Tensor, source_share: float = 0, depth: int = 0) -> None:
-    """The patches' own statistics, blended with the source's."""
+    """Give the batch norms the patches' own statistics, blended with the source's."""
 
     def blend(name: str, observed: Moments, source: Moments) -> Moments:
         return observed[0].lerp(source[0], source_share), observed[1].lerp(source[1], source_share)

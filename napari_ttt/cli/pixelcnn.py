@@ -8,8 +8,7 @@ from napari_ttt.data.collection import collect
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.files import new_folder, require_vacant
 from napari_ttt.inference.runtime import choose_runtime
-from napari_ttt.models.pixelcnn import Crops
-from napari_ttt.models.pixelcnn_file import write_pixelcnn
+from napari_ttt.models.pixelcnn import Crops, write_pixelcnn
 from napari_ttt.training.pixelcnn import fit_pixelcnn
 
 

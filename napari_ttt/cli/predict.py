@@ -44,10 +44,11 @@ class Predicting(CohortCommand):
                 job.slide, model, job.region, self._method.name, self.options.seed, **job.keywords, **self._given
             )
         prediction = predict(job.slide, model, job.region, **job.keywords)
-        write_prediction(job.folder, prediction, job.record, model.report, self._geojson)
+        report = model.report if self._method else None  # a loaded model's is of an earlier run
+        write_prediction(job.folder, prediction, job.record, report, self._geojson)
         truth = job.truth(prediction.boxes)
         score = "" if truth is None else describe_accuracy(truth, prediction.labels, unit=prediction.unit)
-        return " ".join(filter(None, (f"{len(prediction.patches):,} patches.", str(model.report or ""), score)))
+        return " ".join(filter(None, (f"{len(prediction.patches):,} patches.", str(report or ""), score)))
 
     @property
     def settings(self) -> Record:

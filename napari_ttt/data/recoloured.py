@@ -8,16 +8,16 @@ import torch
 from torch import Tensor
 
 from napari_ttt.data.patches import Patches
-from napari_ttt.models.colour import Recolouring
+from napari_ttt.models.colour import ColourTransform
 
 
 @dataclass(frozen=True, eq=False)
 class Recoloured(Patches):
     original: Patches
-    colour: Recolouring
+    colour: ColourTransform
 
     @classmethod
-    def by(cls, colour: Recolouring | None, patches: Patches) -> Patches:
+    def by(cls, colour: ColourTransform | None, patches: Patches) -> Patches:
         return cls(patches, colour) if colour else patches
 
     def __len__(self) -> int:

@@ -1,6 +1,7 @@
 """One single-threaded worker a core, which beats sharing each small batch among the cores."""
 
 import functools
+import os
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -34,14 +35,16 @@ def pause_for_urgent_work() -> None:
     """Between the steps of an item: pause for more urgent work, and stop if nobody waits for the result."""
     while _is_background.get() and _urgent:
         wait(_urgent.copy())
-    if (abandoned := _abandoned.get()) and abandoned.is_set():
+    abandoned = _abandoned.get()
+    if abandoned and abandoned.is_set():
         raise CancelledError
 
 
 def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[tuple[Item, Result]]:
     """Each item with its result, in order. Only a few run ahead, so memory is bounded and stopping is quick."""
+    is_background = _is_background.get()
     with _starting:
-        pool, size = _pool(is_background := _is_background.get())
+        pool, size = _pool(is_background)
     running: deque[tuple[Item, Future[Result]]] = deque()
     abandoned = threading.Event()
 
@@ -51,7 +54,8 @@ def parallel_map(work: Callable[[Item], Result], items: Iterable[Item]) -> Itera
 
     try:
         for item in items:
-            running.append((item, future := pool.submit(attempt, item)))
+            future = pool.submit(attempt, item)
+            running.append((item, future))
             if not is_background:
                 _urgent.add(future)
                 future.add_done_callback(_urgent.discard)
@@ -88,3 +92,15 @@ def _pool(is_background: bool) -> tuple[ThreadPoolExecutor, int]:
     list(pool.map(become_single_threaded, range(size)))
     torch.set_num_threads(size)  # the workers also changed the default for threads yet to start
     return pool, size
+
+
+def _forget_the_parents_workers() -> None:
+    """A forked process has none of its parent's threads, and would wait for ever for their work or their lock."""
+    global _starting
+    _starting = threading.Lock()
+    _urgent.clear()
+    _pool.cache_clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_the_parents_workers)

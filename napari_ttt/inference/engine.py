@@ -20,6 +20,7 @@ from napari_ttt.inference.outputs import Outputs, in_order
 from napari_ttt.inference.rounding import in_precision, rounds_safely
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.inference.taps import collecting, tapped
+from napari_ttt.inference.tuned_weights import placed_on
 from napari_ttt.models.network import Network
 from napari_ttt.models.reference import blank_levels, is_nearly_blank
 from napari_ttt.models.segmenter import Segmenter
@@ -30,7 +31,8 @@ _NEAR_TIE = {"bf16": 0.2, "fp16": 0.06}
 # Pixels in one forward pass: on a CPU what stays in the cache, on a GPU what keeps it busy.
 _CPU_BATCH_PIXELS = 310_000
 _GPU_BATCH_PIXELS = 13_000_000
-_MIN_CHUNK_PATCHES, _CPU_CHUNK_PATCHES = 9, 64
+_MIN_CHUNK_PATCHES = 9
+_CPU_CHUNK_PATCHES = 64
 _GPU_CHUNK_PATCHES = 1024
 Mask = Callable[[Tensor], Tensor]
 
@@ -42,11 +44,16 @@ class _Pass(NamedTuple):
 
 
 class Engine:
-    """Tuned private copies of one network on one runtime. Safe to call from several threads."""
+    """One network, tuned for one runtime. It is safe to call from several threads.
+
+    Its layers are its own, and its tensors are shared with the network and with other engines wherever they are the
+    same. It does not keep the network alive.
+    """
 
     def __init__(self, network: Network, runtime: Runtime) -> None:
         self.runtime = runtime
-        self._is_on_cpu = on_cpu = runtime.device.type == "cpu"
+        on_cpu = runtime.device.type == "cpu"
+        self._is_on_cpu = on_cpu
         self.batch_size = max(1, (_CPU_BATCH_PIXELS if on_cpu else _GPU_BATCH_PIXELS) // network.input_pixels**2)
         self.chunk_size = _CPU_CHUNK_PATCHES if on_cpu else min(self.batch_size, _GPU_CHUNK_PATCHES)
         self._patch_step = network.patch_step
@@ -54,13 +61,12 @@ class Engine:
             self.chunk_size = 1 if on_cpu else 16
         with runtime.exclusive:
             # A step on each patch trains the batch norms too, so they stay.
-            exact = copy.deepcopy(network) if self._patch_step else fold_batch_norms(network)
-            self._plain = exact.to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+            self._plain = placed_on(runtime.device, network if self._patch_step else fold_batch_norms(network))
             self._passes = self._passes_for(network)
             self._for_blank = Engine(network.for_blank_patches(), runtime) if network.spares_blank_patches else None
 
     def _passes_for(self, network: Network) -> list[_Pass]:
-        """The coarsest first."""
+        """The coarsest pass comes first, and each settles the near ties of the one before."""
         exact = _Pass(self._tuned("fp32"), "fp32", 0)
         precision = self.runtime.precision
         if precision == "fp32" or network.needs_fp32:
@@ -82,18 +88,20 @@ class Engine:
         return self._passes[0].precision
 
     def plain_copy(self) -> Network:
-        """With its batch norms folded, and nothing else done to it."""
+        """The network with its batch norms folded, and with no hooks or fused kernels."""
         return in_precision(self._plain, "fp32")
 
     def with_blocks(self, blocks: Mapping[str, nn.Module]) -> "Engine":
-        """With a first pass that has these int8 blocks in the place of the encoder's modules of their names."""
-        twin, network = copy.copy(self), self._tuned(self.precision)
+        """This engine after a first pass that has these int8 blocks in the place of the modules of their names."""
+        twin = copy.copy(self)
+        network = self._tuned(self.precision)
         for name, block in blocks.items():
             network.encoder.set_submodule(name, block)
         twin._passes = [_Pass(network, "int8", np.inf), *self._passes]
         return twin
 
-    def redoing(self, near_tie: float) -> "Engine":
+    def with_near_tie(self, near_tie: float) -> "Engine":
+        """This engine with another margin, within which its first pass hands a patch on to a finer one."""
         twin = copy.copy(self)
         finer = (each for each in self._passes[1:] if each.near_tie < 0.7 * near_tie)  # others would settle too few
         twin._passes = [self._passes[0]._replace(near_tie=near_tie), *finer]
@@ -101,7 +109,7 @@ class Engine:
 
     @torch.inference_mode()
     def rounded_logits(self, pixels: Tensor) -> Tensor:
-        """With no near tie redone."""
+        """The first pass's logits, with no near tie settled."""
         return self._in_batches(self._passes[0].network, pixels)
 
     @torch.inference_mode()
@@ -122,28 +130,31 @@ class Engine:
             return self._run(pixels, layers, mask, layout)
         is_blank = is_nearly_blank(pixels, self._plain.colour)
         routes = {self: np.flatnonzero(~is_blank), self._for_blank: np.flatnonzero(is_blank)}
-        return in_order(
-            [
-                (rows, engine._run(pixels[rows.tolist()], layers, mask, layout))
-                for engine, rows in routes.items()
-                if len(rows)
-            ]
-        )
+        parts = [
+            (rows, engine._run(pixels[rows.tolist()], layers, mask, layout))
+            for engine, rows in routes.items()
+            if len(rows)
+        ]
+        return in_order(parts)
 
     def _run(self, pixels: Tensor, layers: Sequence[str], mask: Mask | None, layout: Layout | None) -> Outputs:
-        shown, cells = mask(pixels) if mask else pixels, None
+        shown = mask(pixels) if mask else pixels
+        cells = None
+        network = self._passes[0].network
         with self.runtime.turn, self.runtime.repeatable(), collecting(layers) as taken:
             if self._patch_step:
                 probabilities = torch.cat([self._after_own_step(*pair) for pair in zip(pixels, shown, strict=True)])
-            elif layout and isinstance(segmenter := self._passes[0].network, Segmenter):
-                painted = self._in_batches(lambda batch: segmenter.cell_probabilities(batch, *layout), shown)
-                probabilities, cells = painted.mean(1), painted.cpu().numpy()
+            elif layout and isinstance(network, Segmenter):
+                painted = self._in_batches(lambda batch: network.cell_probabilities(batch, *layout), shown)
+                probabilities = painted.mean(1)
+                cells = painted.cpu().numpy()
             else:
                 probabilities = self._without_near_ties(shown, self._passes).softmax(1)
             features = {layer: torch.cat(parts or [torch.empty(0)]).cpu().numpy() for layer, parts in taken.items()}
             result = probabilities.cpu().numpy()
-        for layer in (name for name, values in features.items() if len(values) != len(pixels)):
-            raise Error(f"The layer {layer} does not give one output a patch: choose another.")
+        for layer, values in features.items():
+            if len(values) != len(pixels):
+                raise Error(f"The layer {layer} does not give one output a patch: choose another.")
         if not np.isfinite(result).all():
             raise Error("The model's outputs are not finite: use a smaller step size, or another model.")
         return Outputs(result, features, blank_levels(pixels) if layers else np.empty(0, int), cells=cells)
@@ -153,7 +164,8 @@ class Engine:
         if passes[1:]:
             best = logits.topk(2).values
             # Negated so that an overflow's NaN is redone too.
-            if len(unsure := (~(best[:, 0] - best[:, 1] > passes[0].near_tie)).nonzero()[:, 0]):
+            unsure = (~(best[:, 0] - best[:, 1] > passes[0].near_tie)).nonzero()[:, 0]
+            if len(unsure):
                 with collecting(()):
                     logits[unsure] = self._without_near_ties(pixels[unsure], passes[1:])
         return logits
@@ -189,7 +201,8 @@ class Engine:
 
     def classify(self, patches: Patches, layers: Sequence[str] = (), progress: Progress = silent) -> Outputs:
         """Outputs for all intact patches, in their order."""
-        parts, done = [], 0
+        parts = []
+        done = 0
         for indices, outputs in self.stream(patches, layers):
             parts.append((indices, outputs))
             done += len(indices)
@@ -201,7 +214,7 @@ _engines: WeakKeyDictionary[Network, dict[Runtime, Engine]] = WeakKeyDictionary(
 
 
 def engine_for(network: Network, runtime: Runtime) -> Engine:
-    """Built once for as long as the network lives."""
+    """The engine is built once, and is freed with the network."""
     engines = _engines.setdefault(network, {})
     if runtime not in engines:
         engines[runtime] = Engine(network, runtime)

@@ -13,7 +13,8 @@ from napari_ttt.models.network import Network
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 
 MIN_PATCHES = 4000  # fewer do not repay the calibration
-_CALIBRATION_PATCHES, _TRIAL_PATCHES = 32, 128
+_CALIBRATION_PATCHES = 32
+_TRIAL_PATCHES = 128
 _PARITY = 0.01
 _MIN_NEAR_TIE = 0.12  # the trial cannot see the error that it shares with bf16
 _MAX_REDONE = 0.25  # with more near ties to redo, nothing is gained
@@ -32,15 +33,16 @@ def engine_for_map(network: Network, runtime: Runtime, patches: Patches, progres
     if len(pixels) < len(sample) // 2:  # the slide is mostly damaged
         return engine
     pixels = pixels[np.random.default_rng(0).permutation(len(pixels)).tolist()]
-    calibration, trial = pixels[:_CALIBRATION_PATCHES], pixels[_CALIBRATION_PATCHES:]
+    calibration = pixels[:_CALIBRATION_PATCHES]
+    trial = pixels[_CALIBRATION_PATCHES:]
     blocks = list(int8_blocks(plain, calibration, runtime.autocast()).items())
     expected = _rounded_logits(engine, trial)
-    for count in dict.fromkeys(
-        (len(blocks), 7 * len(blocks) // 8, 3 * len(blocks) // 4)
-    ):  # the first blocks lose the most
+    # The network's first blocks lose the most, so they are the ones to leave out.
+    for count in dict.fromkeys((len(blocks), 7 * len(blocks) // 8, 3 * len(blocks) // 4)):
         quantised = engine.with_blocks(dict(blocks[:count]))
-        if (near_tie := safe_near_tie(expected, _rounded_logits(quantised, trial))) is not None:
-            return quantised.redoing(near_tie)
+        near_tie = safe_near_tie(expected, _rounded_logits(quantised, trial))
+        if near_tie is not None:
+            return quantised.with_near_tie(near_tie)
     return engine
 
 

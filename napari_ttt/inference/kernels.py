@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from napari_ttt.inference.probing import trial_convolution, trial_values, works
 from napari_ttt.inference.runtime import PRECISIONS, cpu_has
+from napari_ttt.inference.tuned_weights import made_once
 from napari_ttt.models.network import Network
 
 _BLOCKS = {(library, name) for library in ("timm", "torchvision") for name in ("BasicBlock", "Bottleneck")}
@@ -30,7 +31,8 @@ class PackedConvolution(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         kernels = torch.ops.mkldnn
         if self._packed is None:
-            self._packed = kernels._reorder_convolution_weight(self.weight, *self._layout, list(images.shape))
+            pack = partial(kernels._reorder_convolution_weight, self.weight, *self._layout, list(images.shape))
+            self._packed = made_once(("packed", self._layout), [self.weight], pack)
         after = "relu" if self.has_relu else "none"
         return kernels._convolution_pointwise(images, self._packed, self._bias, *self._layout, after, [], "")
 

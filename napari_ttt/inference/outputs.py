@@ -33,7 +33,8 @@ def in_order(parts: Sequence[tuple[np.ndarray, Outputs]]) -> Outputs:
     """Join outputs by their patches' indices."""
     require_intact(len(parts))
     chunks, outputs = zip(*parts, strict=True)
-    order, layers = np.argsort(np.concatenate(chunks)), outputs[0].features
+    order = np.argsort(np.concatenate(chunks))
+    layers = outputs[0].features
     return Outputs(
         np.concatenate([part.probabilities for part in outputs])[order],
         {layer: np.concatenate([part.features[layer] for part in outputs])[order] for layer in layers},

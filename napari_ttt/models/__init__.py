@@ -1,6 +1,7 @@
-"""Weights, preprocessing, classes and the source profile as one record, and its folder format."""
+"""A model: a colour transform, an encoder and a head, with its profile and history. Also its folder and loaders."""
 
-from napari_ttt.models.triton_guard import import_triton_safely
+from napari_ttt.models.torch_guards import import_triton_safely, use_one_thread_after_fork
 
 # Every use of torch here starts from a model, so this runs before timm or torch.optim can load triton.
 import_triton_safely()
+use_one_thread_after_fork()

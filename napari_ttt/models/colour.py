@@ -4,18 +4,25 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from napari_ttt.models.sharing import fingerprint_of
 
-class Recolouring(nn.Module):
-    """From (n, 3, height, width) between 0 and 255 to the same, as floats."""
+
+class ColourTransform(nn.Module):
+    """A model's first part. It takes (n, 3, height, width) RGB from 0 to 255, and gives the same as floats."""
 
     reach_px = 0  # how far from a pixel its result can be swayed
 
+    @property
+    def fingerprint(self) -> str:
+        """The SHA-256 of its weights."""
+        return fingerprint_of(self)
+
     def recolour(self, image: np.ndarray) -> np.ndarray:
-        """The same for one (height, width, 3) uint8 image."""
+        """Transform one (height, width, 3) uint8 image."""
         return self(torch.tensor(image).permute(2, 0, 1)[None])[0].permute(1, 2, 0).round().byte().numpy()
 
 
-class ColourMap(Recolouring):
+class ColourMap(ColourTransform):
     """A table for each channel, then an affine map of the logarithms of a mixture of the channels.
 
     Histogram matching fills in the table. Reinhard's map is affine in log LMS, and Macenko's in optical density.
@@ -46,7 +53,7 @@ class ColourMap(Recolouring):
 
 
 def to_logarithms(colours: Tensor, mixture: Tensor) -> Tensor:
-    """Of (3, n) colours. With no mixing, this is minus the optical density."""
+    """The logarithms of a mixture of (3, n) colours. With no mixing, this is minus the optical density."""
     return (mixture / 256 @ (colours + 1)).log_()
 
 

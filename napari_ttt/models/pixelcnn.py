@@ -1,12 +1,19 @@
 """A small PixelCNN: the exact probability of a 32 px crop, one sub-pixel at a time (the paper's equation 1)."""
 
+import os
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from napari_ttt.errors import Error
+from napari_ttt.models.config import FORMAT_VERSION
+from napari_ttt.models.sidecars import reading_sidecar, require_readable_version, write_sidecar
+
+PIXELCNN_FILE = "pixelcnn.safetensors"
 CROP_PX = 32
 _WIDTH = 48
 _BLOCKS = 4
@@ -58,18 +65,18 @@ class PixelCNNNetwork(nn.Module):
 
 def _log_mixture(parameters: Tensor, errors: Tensor, levels: Tensor) -> Tensor:
     """`parameters` is (n, components, 10, height, width), and the others are (n, 1, 3, height, width)."""
-    weights, means, log_scales, (green_on_red, blue_on_red, blue_on_green) = (
-        parameters[:, :, 0],
-        parameters[:, :, 1:4],
-        parameters[:, :, 4:7].clamp(-5, 5),
-        parameters[:, :, 7:].unbind(2),
-    )
+    weights = parameters[:, :, 0]
+    means = parameters[:, :, 1:4]
+    log_scales = parameters[:, :, 4:7].clamp(-5, 5)
+    green_on_red, blue_on_red, blue_on_green = parameters[:, :, 7:].unbind(2)
     red, green, blue = (errors - means).unbind(2)
     gaps = torch.stack([red, green - green_on_red * red, blue - blue_on_red * red - blue_on_green * green], 2)
     steepness = (-log_scales).exp()
-    centre, half_level = gaps * steepness, steepness / (2 * _TYPICAL_ERROR)
+    centre = gaps * steepness
+    half_level = steepness / (2 * _TYPICAL_ERROR)
     # σ(a) − σ(b) = σ(a) σ(−b) (1 − exp(b − a)), which is stable. Black and white take the whole of their tails.
-    below_top, above_bottom = levels < 255, levels > 0
+    below_top = levels < 255
+    above_bottom = levels > 0
     log_shares = (
         functional.logsigmoid(centre + half_level) * below_top
         + functional.logsigmoid(half_level - centre) * above_bottom
@@ -96,3 +103,39 @@ class PixelCNN(Crops):
 
     network: PixelCNNNetwork = field(repr=False)
     source: np.ndarray = field(repr=False)  # the log-likelihoods of a sample of source crops, in nats a sub-pixel
+
+
+def write_pixelcnn(folder: Path, pixelcnn: PixelCNN) -> None:
+    metadata = {"format_version": str(FORMAT_VERSION), "spacing_um_px": repr(pixelcnn.spacing_um_px)}
+    write_sidecar(folder / PIXELCNN_FILE, {**pixelcnn.network.state_dict(), "source": pixelcnn.source}, metadata)
+
+
+def load_pixelcnn(folder: str | os.PathLike[str]) -> PixelCNN:
+    """Load a PixelCNN, which `measure_likelihood` and `map_likelihood` take in the place of a model.
+
+    Parameters
+    ----------
+    folder : str or path
+        A folder that `napari-ttt pixelcnn` made, or that of a model with a PixelCNN.
+
+    Returns
+    -------
+    PixelCNN
+        Its `spacing_um_px` is the scale at which it reads slides.
+
+    Examples
+    --------
+    >>> ttt.save_model(model, "with-pixelcnn")
+    >>> ttt.load_pixelcnn("with-pixelcnn").spacing_um_px
+    0.495
+    """
+    path = Path(folder).expanduser() / PIXELCNN_FILE
+    if not path.is_file():
+        raise Error(f"There is no {PIXELCNN_FILE} in {folder}: make one with napari-ttt pixelcnn.")
+    with torch.random.fork_rng(devices=[]):
+        network = PixelCNNNetwork()
+    with reading_sidecar(path) as (tensors, metadata):
+        require_readable_version(path, int(metadata["format_version"]))
+        source = tensors.pop("source").numpy()
+        network.load_state_dict(tensors)
+        return PixelCNN(float(metadata["spacing_um_px"]), network.requires_grad_(False), source)

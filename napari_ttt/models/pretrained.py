@@ -72,7 +72,8 @@ def loading_strictly(name: str, is_pretrained: bool) -> Iterator[None]:
 def _name_any_misfit(name: str, modules: set[nn.Module]) -> None:
     """Weights that are far from fitting make timm fail while it resizes them, with no word on which they are."""
     for module in modules:
-        if repository := getattr(module, "pretrained_cfg", {}).get("hf_hub_id"):
+        repository = getattr(module, "pretrained_cfg", {}).get("hf_hub_id")
+        if repository:
             with explaining_failed_download(name), suppress(*_TIMM_ERRORS):
                 _require_all_but_the_head(name, module, timm.models.load_state_dict_from_hf(repository))
 

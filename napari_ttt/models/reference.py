@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from napari_ttt.models.colour import Recolouring
+from napari_ttt.models.colour import ColourTransform
 
 PROFILE_NAME = "the training data"
 COLOUR_COUNT = 32_768
@@ -110,7 +110,7 @@ def blank_levels(pixels: Tensor) -> np.ndarray:
     return np.digitize(shares.cpu().numpy(), _BLANK_SHARES)
 
 
-def is_nearly_blank(pixels: Tensor, colour: Recolouring | None) -> np.ndarray:
+def is_nearly_blank(pixels: Tensor, colour: ColourTransform | None) -> np.ndarray:
     """(n,). Judged on 4 × 4 means, so that noise does not pass for tissue, and after any colour correction."""
     coarse = functional.avg_pool2d(pixels.float(), 4)
     return blank_levels(colour(coarse) if colour else coarse) == BLANK_LEVELS - 1

@@ -9,6 +9,7 @@ from torch.nn import functional
 from napari_ttt.errors import Error
 from napari_ttt.models.config import ModelConfig
 from napari_ttt.models.network import Network, is_resnet
+from napari_ttt.models.parts import Head
 from napari_ttt.models.pretrained import loading_strictly
 
 _DECODER_WIDTHS = (256, 128, 64, 32, 16)
@@ -21,9 +22,10 @@ class Segmenter(Network):
         unet.segmentation_head = nn.Identity()
         stages = unet.encoder.model.feature_info.module_name()
         super().__init__(config, unet, tuple(f"encoder.model.{name.replace('.', '_')}" for name in stages))
-        self.classifier = nn.Linear(_DECODER_WIDTHS[-1], config.num_classes)
+        self.classifier = Head(_DECODER_WIDTHS[-1], config.num_classes)
+        self.centre_px = config.labelled_pixels
         # Every border between two classes is a near tie, so most patches would be redone anyway.
-        self.centre_px, self.needs_fp32 = config.labelled_pixels, True
+        self.needs_fp32 = True
 
     def encode(self, pixels: Tensor) -> Tensor:
         return self.encoder.get_submodule("encoder")(self.normalised(pixels))[-1].mean((2, 3), dtype=torch.float32)
@@ -32,7 +34,7 @@ class Segmenter(Network):
         return self.encoder(self.normalised(pixels)).permute(0, 2, 3, 1)
 
     def labelled_logits(self, pixels: Tensor) -> Tensor:
-        """(n, classes, side, side)."""
+        """Each pixel's logits, (n, classes, side, side)."""
         return self.classifier(self.last_features(pixels)).permute(0, 3, 1, 2).float()
 
     def cell_probabilities(self, pixels: Tensor, middle_px: int, cells: int) -> Tensor:

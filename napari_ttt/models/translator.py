@@ -1,46 +1,49 @@
 """A CycleGAN's two generators (Zhu et al. 2017), and their folder."""
 
-import hashlib
 import json
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import safetensors.torch
 import torch
 from scipy.stats import wasserstein_distance
 from torch import Tensor, nn
 from torch.nn import functional
 
 from napari_ttt.errors import Error
-from napari_ttt.models.colour import Recolouring
+from napari_ttt.models.colour import ColourTransform
 from napari_ttt.models.config import FORMAT_VERSION
+from napari_ttt.models.sharing import sha256_of
+from napari_ttt.models.sidecars import reading_sidecar, require_readable_version, write_sidecar
 
 TRANSLATOR_FILE = "translator.safetensors"
-_WIDTH, _BLOCKS = 32, 3
+_WIDTH = 32
+_BLOCKS = 3
 _SAME_SCALE = 0.1
 _MAX_STAIN_GAP = 0.05  # one slide of a varied training set lies up to 0.048 from the rest
 _STAINED_DENSITY = 0.3
 
 
-class Generator(Recolouring):
+class StainGenerator(ColourTransform):
     """It has no normalisation layers, so a pixel depends on its surroundings alone, and never on its patch or batch."""
 
     reach_px = 20
 
     def __init__(self) -> None:
         super().__init__()
-        self.stem, self.down = nn.Conv2d(3, _WIDTH // 2, 3, padding=1), nn.Conv2d(_WIDTH // 2, _WIDTH, 3, 2, 1)
+        self.stem = nn.Conv2d(3, _WIDTH // 2, 3, padding=1)
+        self.down = nn.Conv2d(_WIDTH // 2, _WIDTH, 3, 2, 1)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1), nn.ReLU(), nn.Conv2d(_WIDTH, _WIDTH, 3, padding=1))
             for _ in range(_BLOCKS)
         )
-        self.up, self.last = nn.Conv2d(_WIDTH, _WIDTH // 2, 3, padding=1), nn.Conv2d(_WIDTH // 2, 3, 3, padding=1)
+        self.up = nn.Conv2d(_WIDTH, _WIDTH // 2, 3, padding=1)
+        self.last = nn.Conv2d(_WIDTH // 2, 3, 3, padding=1)
         for weights in self.last.parameters():  # it starts by changing nothing
             nn.init.zeros_(weights)
 
     def translate(self, images: Tensor) -> Tensor:
-        """From −1 to 1, and unclipped."""
+        """Its input is from −1 to 1, and its output is not clipped."""
         fine = self.stem(images.contiguous(memory_format=torch.channels_last)).relu()
         coarse = self.down(fine).relu()
         for block in self.blocks:
@@ -60,17 +63,15 @@ class Translator:
 
     name: str
     spacing_um_px: float
-    to_source: Generator = field(repr=False)
-    to_target: Generator = field(repr=False)
+    to_source: StainGenerator = field(repr=False)
+    to_target: StainGenerator = field(repr=False)
     # Single pixels of each, in no order: (n, 3) uint8.
     source_colours: np.ndarray = field(repr=False)
     target_colours: np.ndarray = field(repr=False)
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(
-            b"".join(each.detach().numpy().tobytes() for each in self.to_source.parameters())
-        ).hexdigest()
+        return sha256_of(self.to_source.parameters())
 
     def require_fit(self, spacing_um_px: float, colours: np.ndarray | None, whose: str) -> None:
         """`colours` are single pixels of the tissue that it should have been trained to imitate."""
@@ -92,23 +93,22 @@ class Translator:
 
 
 def stain_gap(first: np.ndarray, second: np.ndarray) -> float:
-    """Between the hues of the stained pixels, which say less of the kind of tissue than their darkness does."""
+    """The distance between the hues of the stained pixels, which depend less on the tissue than darkness does."""
 
     def hues(colours: np.ndarray) -> np.ndarray:
-        density = -np.log((colours + 1.0) / 256)
-        total = density.sum(1, keepdims=True)
+        optical_density = -np.log((colours + 1.0) / 256)
+        total = optical_density.sum(1, keepdims=True)
         is_stained = total[:, 0] >= min(3 * _STAINED_DENSITY, np.median(total))
-        return (density / total.clip(min=1e-3))[is_stained].T
+        return (optical_density / total.clip(min=1e-3))[is_stained].T
 
     return float(np.mean([wasserstein_distance(*pair) for pair in zip(hues(first), hues(second), strict=True)]))
 
 
 def write_translator(folder: Path, translator: Translator) -> None:
     generators = nn.ModuleDict({"to_source": translator.to_source, "to_target": translator.to_target})
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in generators.state_dict().items()}
-    tensors |= {name: torch.tensor(getattr(translator, name)) for name in ("source_colours", "target_colours")}
-    facts = json.dumps({"format_version": FORMAT_VERSION, "spacing_um_px": translator.spacing_um_px})
-    (folder / TRANSLATOR_FILE).write_bytes(safetensors.torch.save(tensors, {"facts": facts}))
+    colours = {"source_colours": translator.source_colours, "target_colours": translator.target_colours}
+    header = json.dumps({"format_version": FORMAT_VERSION, "spacing_um_px": translator.spacing_um_px})
+    write_sidecar(folder / TRANSLATOR_FILE, {**generators.state_dict(), **colours}, {"facts": header})
 
 
 def load_translator(folder: Path) -> Translator:
@@ -117,14 +117,11 @@ def load_translator(folder: Path) -> Translator:
     if not path.is_file():
         raise Error(f"There is no translator in {folder}: give a folder that napari-ttt cyclegan made.")
     with torch.random.fork_rng(devices=[]):
-        to_source, to_target = Generator().requires_grad_(False), Generator().requires_grad_(False)
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            tensors, facts = {name: file.get_tensor(name) for name in file.keys()}, json.loads(file.metadata()["facts"])  # noqa: SIM118
-        if (version := facts["format_version"]) > FORMAT_VERSION:
-            raise Error(f"{path} has format version {version}, newer than this release reads: upgrade napari-ttt.")
+        to_source = StainGenerator().requires_grad_(False)
+        to_target = StainGenerator().requires_grad_(False)
+    with reading_sidecar(path) as (tensors, metadata):
+        header = json.loads(metadata["facts"])
+        require_readable_version(path, header["format_version"])
         colours = [tensors.pop(name).numpy() for name in ("source_colours", "target_colours")]
         nn.ModuleDict({"to_source": to_source, "to_target": to_target}).load_state_dict(tensors)
-        return Translator(path.resolve().parent.name, float(facts["spacing_um_px"]), to_source, to_target, *colours)
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError) as error:
-        raise Error(f"{path} is damaged: copy it again.") from error
+        return Translator(path.resolve().parent.name, float(header["spacing_um_px"]), to_source, to_target, *colours)

@@ -1,7 +1,9 @@
-"""Reading safetensors, and loading any weights strictly."""
+"""Reading a model's files, and loading any weights strictly."""
 
+import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import safetensors.torch
 from torch import Tensor, nn
@@ -9,6 +11,7 @@ from torch import Tensor, nn
 from napari_ttt.errors import Error
 
 MAX_BYTES = 8 * 10**9
+_MAX_JSON_BYTES = 10**7
 _NAMES_SHOWN = 4
 
 
@@ -37,6 +40,15 @@ def read_safetensors(path: Path) -> dict[str, Tensor]:
         raise Error(f"{path} is missing or damaged ({error}): copy it again.") from error
 
 
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        if path.stat().st_size > _MAX_JSON_BYTES:
+            raise ValueError("it is far too large")
+        return {**json.loads(path.read_bytes())}
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise Error(f"{path} is missing or damaged ({error}): copy it again.") from error
+
+
 def mismatches(expected: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, str]:
     """A few words on each weight that is of the wrong shape, missing or extra, by its name."""
     reshaped = [name for name in expected if name in weights and weights[name].shape != expected[name].shape]
@@ -57,7 +69,8 @@ def first_few(items: Sequence[str], separator: str = ", ") -> str:
 
 
 def require_fit(module: nn.Module, weights: Mapping[str, Tensor], complaint: str) -> None:
-    if wrong := mismatches(module.state_dict(), weights):
+    wrong = mismatches(module.state_dict(), weights)
+    if wrong:
         problems = first_few(list(wrong.values()), "; ")
         raise Error(f"{complaint}: {problems}. Check the architecture and the classes.")
 

@@ -1,6 +1,5 @@
 """Measuring a network's source domain."""
 
-import copy
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import partial
@@ -23,9 +22,11 @@ from napari_ttt.models.reference import (
     MIN_STRATUM_PATCHES,
     FeatureSample,
     Reference,
+    class_of,
     sample_colours,
     strata_of,
 )
+from napari_ttt.models.sharing import copy_sharing
 from napari_ttt.progress import Progress, ProgressUpdate
 from napari_ttt.shift.calibration import leave_one_out_margin
 from napari_ttt.shift.verdict import stain_sensitive_layers
@@ -36,7 +37,8 @@ _BATCH_SIZE = 16
 
 
 def require_enough_to_profile(patches: Patches) -> None:
-    if (count := patches.independent_count) < _MIN_PATCHES:
+    count = patches.independent_count
+    if count < _MIN_PATCHES:
         raise Error(
             f"The tissue has the area of {count} whole patches. A profile takes at least {_MIN_PATCHES}, "
             "and better some hundreds: add tissue, or use smaller patches."
@@ -50,12 +52,13 @@ def build_profile(
     progress: Progress,
     layers: Sequence[str] = (),
 ) -> Reference:
-    """Where the data has no labels, the network's own predictions stand in for them."""
+    """The network must be unadapted. Where the data has no labels, its own predictions stand in for them."""
     if not data.has_labels:
         sample = data.sample(_SAMPLE_PATCHES)
     else:
         sample = data.subset(balanced_sample(data.labels, max(32, _SAMPLE_PATCHES // len(data.classes)), seed=0))
-    patches, watching = sample.patches, network.also_watching(layers)
+    patches = sample.patches
+    watching = network.also_watching(layers)
     require_enough_to_profile(patches)
     outputs = engine_for(watching, runtime).classify(patches, watching.layers, progress)
     sample = sample.subset(outputs.indices)
@@ -66,18 +69,24 @@ def build_profile(
     strata = strata_of(labels, outputs.blank_levels)
 
     watched, moments = _watching_batch_norms(network, runtime)
-    random, colours, densities, done = np.random.default_rng(0), [], [], 0
-    for indices in (chunks := patches.chunks(_BATCH_SIZE)):
+    random = np.random.default_rng(0)
+    colours = []
+    optical_densities = []
+    done = 0
+    chunks = patches.chunks(_BATCH_SIZE)
+    for indices in chunks:
         pixels = patches.read(indices, runtime.device)
         if watched.batch_norms():
             with torch.no_grad(), runtime.repeatable():
                 watched(pixels)
         colours.append(sample_colours(pixels.cpu().numpy(), random, -(-COLOUR_COUNT * len(pixels) // len(patches))))
-        densities.append(mean_optical_densities(pixels))
-        progress(ProgressUpdate("Profiling", done := done + len(indices), len(patches)))
+        optical_densities.append(mean_optical_densities(pixels))
+        done += len(indices)
+        progress(ProgressUpdate("Profiling", done, len(patches)))
     by_stratum = partial(_mean_by_stratum, strata[np.concatenate(chunks)], network.class_count * BLANK_LEVELS)
     powers = {name: by_stratum(batches).swapaxes(0, 1) for name, batches in moments.items()}
-    slides = group_ids = sample.slide_numbers
+    slides = sample.slide_numbers
+    group_ids = slides
     if sample.has_labels:
         group_ids = np.char.add(np.char.add(sample.slides, "/"), sample.regions)
     early = FeatureSample(
@@ -86,7 +95,7 @@ def build_profile(
     return Reference(
         means={name: first for name, (first, _) in powers.items()},
         variances={name: (second - first**2).clip(min=0) for name, (first, second) in powers.items()},
-        optical_densities=by_stratum(densities),
+        optical_densities=by_stratum(optical_densities),
         features=outputs.features,
         strata=strata,
         independent_count=len(strata),
@@ -98,16 +107,17 @@ def build_profile(
 
 def _mean_by_stratum(strata: np.ndarray, count: int, batches: list[np.ndarray]) -> np.ndarray:
     """A rare stratum takes its class's mean, and a rare class the mean of all."""
-    values, rows = np.concatenate(batches).astype(np.float64), []
+    values = np.concatenate(batches).astype(np.float64)
+    rows = []
     for stratum in range(count):
-        choices = (strata == stratum, strata // BLANK_LEVELS == stratum // BLANK_LEVELS, strata >= 0)
+        choices = (strata == stratum, class_of(strata) == stratum // BLANK_LEVELS, strata >= 0)
         rows.append(values[next(mask for mask in choices if mask.sum() >= MIN_STRATUM_PATCHES)].mean(0))
     return np.stack(rows)
 
 
 def _watching_batch_norms(network: Network, runtime: Runtime) -> tuple[Network, dict[str, list[np.ndarray]]]:
     """A copy that records each patch's mean and mean square at every batch norm's input: (n, 2, channels)."""
-    network = copy.deepcopy(network).to(runtime.device)
+    network = copy_sharing(network, lambda tensor: tensor.to(runtime.device))
     moments: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def record(name: str, norm: nn.Module, inputs: tuple[Tensor]) -> None:

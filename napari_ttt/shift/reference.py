@@ -32,9 +32,12 @@ def tissue_reference(
     *,
     with_likelihoods: bool = False,
 ) -> Reference:
-    """`with_likelihoods` also scores it with the model's PixelCNN, where there is one."""
+    """The tissue stands for the source domain, so the model sees it as it did before any adaptation.
+
+    `with_likelihoods` also scores it with the model's PixelCNN, where there is one.
+    """
     sample = tissue.sample(MAX_PATCHES)
-    found, intact = sample_features(sample.patches, model, runtime, progress, layers)
+    found, intact = sample_features(sample.patches, model.unadapted(), runtime, progress, layers)
     slides = sample.slide_numbers[intact]
     log_likelihoods = None
     if with_likelihoods and model.pixelcnn:

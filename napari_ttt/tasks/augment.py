@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from napari_ttt.errors import Error
-from napari_ttt.tasks.tensors import beside
+from napari_ttt.tasks.tensors import to_device_of
 
 _LUMA = np.array([0.299, 0.587, 0.114])
 # Optical densities of haematoxylin, eosin and DAB (Ruifrok and Johnston 2001), one a column.
@@ -48,7 +48,7 @@ def photograph(images: Tensor, random: Generator) -> Tensor:
 
 
 def strong(images: Tensor, random: Generator) -> Tensor:
-    """For a model that should hold up across stains and scanners."""
+    """The augmentation for a model that should hold up across stains and scanners."""
     images = warp(images, random, min_area=0.7, max_angle=np.pi)
     images = jitter_colour(jitter_stains(images, random, 0.25), random, strength=0.25, hue=0.05)
     return vary_sharpness(images, random)
@@ -64,7 +64,8 @@ def simclr_view(images: Tensor, random: Generator) -> Tensor:
 
 
 def random_crops(images: Tensor, side_px: int, random: Generator) -> Tensor:
-    if (room := images.shape[-1] - side_px) < 0:
+    room = images.shape[-1] - side_px
+    if room < 0:
         raise Error(
             f"This takes patches of at least {side_px} px and these are {images.shape[-1]} px: use larger ones."
         )
@@ -75,8 +76,8 @@ def random_crops(images: Tensor, side_px: int, random: Generator) -> Tensor:
 
 
 def flip(images: Tensor, random: Generator) -> Tensor:
-    """One of the square's eight symmetries."""
-    across, down, diagonal = beside(images, random.integers(2, size=(3, len(images), 1, 1, 1))).bool()
+    """Apply one of the square's eight symmetries."""
+    across, down, diagonal = to_device_of(images, random.integers(2, size=(3, len(images), 1, 1, 1))).bool()
     images = torch.where(across, images.flip(3), images)
     images = torch.where(down, images.flip(2), images)
     return torch.where(diagonal, images.transpose(2, 3), images)
@@ -89,9 +90,10 @@ def warp(images: Tensor, random: Generator, min_area: float, max_angle: float) -
     angle = random.uniform(-max_angle, max_angle, count)
     mirror = random.choice([-1, 1], count)
     shift_x, shift_y = random.uniform(-1, 1, (2, count)) * (1 - scale)
-    cos, sin = scale * np.cos(angle), scale * np.sin(angle)
+    cos = scale * np.cos(angle)
+    sin = scale * np.sin(angle)
     matrices = np.array([[cos * mirror, -sin, shift_x], [sin * mirror, cos, shift_y]]).transpose(2, 0, 1)
-    grid = functional.affine_grid(beside(images, matrices), list(images.shape), align_corners=False)
+    grid = functional.affine_grid(to_device_of(images, matrices), list(images.shape), align_corners=False)
     parts = zip(images.split(3, 1), ("bilinear", "nearest"), strict=False)
     moved = [functional.grid_sample(part, grid, mode, "reflection", align_corners=False) for part, mode in parts]
     return moved[0] if len(moved) == 1 else torch.cat(moved, 1)
@@ -106,26 +108,26 @@ def jitter_colour(images: Tensor, random: Generator, strength: float, hue: float
     turns = random.uniform(-hue, hue, (count, 1)) * 2 * np.pi
     about_grey = Rotation.from_rotvec(turns * np.ones(3) / np.sqrt(3)).as_matrix()
     matrices = brightness * contrast * about_grey @ (saturation * np.eye(3) + (1 - saturation) * _LUMA)
-    mean_grey = images.mean((2, 3)) @ beside(images, _LUMA)
-    offsets = beside(images, brightness * (1 - contrast)) * mean_grey.view(-1, 1, 1)
-    return _mix_channels(images, beside(images, matrices), offsets).clamp_(0, 255)
+    mean_grey = images.mean((2, 3)) @ to_device_of(images, _LUMA)
+    offsets = to_device_of(images, brightness * (1 - contrast)) * mean_grey.view(-1, 1, 1)
+    return _mix_channels(images, to_device_of(images, matrices), offsets).clamp_(0, 255)
 
 
 @_on_colours
 def jitter_stains(images: Tensor, random: Generator, strength: float) -> Tensor:
-    """More or less of each stain."""
+    """Give each image more or less of each stain."""
     amounts = random.uniform(1 - strength, 1 + strength, (len(images), 1, 3))
     matrices = (_STAINS * amounts) @ np.linalg.inv(_STAINS)
     offsets = random.uniform(-0.1, 0.1, (len(images), 3, 1)) * strength
-    density = -torch.log((images + 1) / 256)
-    density = _mix_channels(density, beside(images, matrices), beside(images, offsets))
-    return (256 * torch.exp(-density) - 1).clamp_(0, 255)
+    optical_density = -torch.log((images + 1) / 256)
+    optical_density = _mix_channels(optical_density, to_device_of(images, matrices), to_device_of(images, offsets))
+    return (256 * torch.exp(-optical_density) - 1).clamp_(0, 255)
 
 
 @_on_colours
 def vary_sharpness(images: Tensor, random: Generator) -> Tensor:
     blurred = functional.avg_pool2d(images, 3, stride=1, padding=1, count_include_pad=False)
-    return images.lerp(blurred, beside(images, random.uniform(-1, 1, (len(images), 1, 1, 1)))).clamp_(0, 255)
+    return images.lerp(blurred, to_device_of(images, random.uniform(-1, 1, (len(images), 1, 1, 1)))).clamp_(0, 255)
 
 
 def _mix_channels(images: Tensor, matrices: Tensor, offsets: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import numpy as np
 
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.metrics import f1_scores
+from napari_ttt.models.card import as_markdown_text
 from napari_ttt.models.model import Model
 from napari_ttt.slides.slide import printable
 from napari_ttt.zoo import HUB_PREFIX
@@ -93,8 +94,3 @@ def public_source(source: str) -> str:
     """A network's name in timm or on the hub as it is, and a placeholder for one on the user's disk."""
     is_published = source.startswith(HUB_PREFIX) or re.fullmatch(r"[\w.-]+", source)
     return source if is_published and not os.path.exists(source) else "PATH"  # noqa: PTH110  (never raises)
-
-
-def as_markdown_text(text: str) -> str:
-    """Users' names stay text in Markdown."""
-    return re.sub(r"([\\`*_\[\]<>|&])", r"\\\1", " ".join(printable(text).split()))

@@ -18,7 +18,7 @@ from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.reference import sample_colours
-from napari_ttt.models.translator import Generator, Translator
+from napari_ttt.models.translator import StainGenerator, Translator
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.tasks.augment import flip, random_crops
 from napari_ttt.training.batches import StratifiedBatches
@@ -57,7 +57,10 @@ class CycleGan(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.generators, self.critics = nn.ModuleList([Generator(), Generator()]), nn.ModuleList([_critic(), _critic()])
+        self.generators, self.critics = (
+            nn.ModuleList([StainGenerator(), StainGenerator()]),
+            nn.ModuleList([_critic(), _critic()]),
+        )
 
     def forward(self, real: list[Tensor]) -> Losses:
         """Only the last loss trains the critics, and it trains nothing else."""

@@ -27,11 +27,9 @@ def untrained_model(name: str, classes: tuple[str, ...], side_px: int, settings:
     with torch.random.fork_rng(devices=[]), explaining_invalid("These patches and settings"):
         torch.default_generator.manual_seed(settings.seed)
         if settings.segment:
-            unet, shape = (
-                create_unet(settings.encoder, settings.stages, pretrained=is_pretrained),
-                {"is_segmenter": True},
-            )
-            shape |= {"encoder_stages": settings.stages, "centre_pixels": settings.centre or side_px // 2}  # type: ignore[dict-item]
+            unet = create_unet(settings.encoder, settings.stages, pretrained=is_pretrained)
+            centre = settings.centre or side_px // 2
+            shape = {"is_segmenter": True, "encoder_stages": settings.stages, "centre_pixels": centre}
             config = _config(unet.encoder.model, classes, side_px, None, settings, **shape)
             return Model(name, config, Segmenter(config, unet))
         if is_resnet(settings.encoder):

@@ -3,12 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from napari_ttt.models.network import Network, position_axes
+from napari_ttt.models.feature_maps import position_axes
+from napari_ttt.models.network import Network
 
 _FIRST_VARIANCE = 0.1
 _MIN_VARIANCE = 1e-5
@@ -34,7 +36,8 @@ class Miro(nn.Module):
 
     def forward(self, features: list[Tensor], images: Tensor) -> Tensor:
         """`features` are those that `recording` took as the network saw `images`."""
-        oracle, total = self._oracle[0].to(images.device, memory_format=torch.channels_last), images.new_zeros(())  # type: ignore[call-overload]
+        oracle = self._oracle[0].to(images.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        total = images.new_zeros(())
         stages = zip(features[::-1], self._features(oracle, images)[::-1], self.variances, strict=False)
         for number, (z, z0, raw) in enumerate(stages):
             gaps = z - z0 if self.maps is None else self.maps[number](z.mean(2)) - z0.mean(2)
@@ -55,16 +58,13 @@ def recording(network: Network, layers: Sequence[str]) -> Iterator[list[Tensor]]
     """Yields these layers' outputs as (n, channels, positions)."""
     features: list[Tensor] = []
 
-    def record(module: nn.Module, inputs: object, output: Tensor) -> Tensor:
-        is_first = output.ndim == 4 and position_axes(output.shape) == (2, 3)
-        features.append(
-            (output if is_first else output.movedim(-1, 1)).reshape(
-                *output.shape[:1], output.shape[1 if is_first else -1], -1
-            )
-        )
+    def record(layer: str, module: nn.Module, inputs: object, output: Tensor) -> Tensor:
+        axes = position_axes(output.shape, has_channels_last=network.has_channels_last(layer))
+        channels_first = output if axes == (2, 3) else output.movedim(-1, 1)
+        features.append(channels_first.reshape(*channels_first.shape[:2], -1))
         return output.clone() if network.is_foreign else output  # an unknown next layer may work in place
 
-    hooks = [network.encoder.get_submodule(layer).register_forward_hook(record) for layer in layers]
+    hooks = [network.encoder.get_submodule(layer).register_forward_hook(partial(record, layer)) for layer in layers]
     try:
         yield features
     finally:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from napari_ttt.data.masked import UNLABELLED
 from napari_ttt.models.model import Model
+from napari_ttt.models.network import Network
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.miro import Miro, recording
@@ -20,7 +21,7 @@ _VARIANCE_RATE = 10
 
 
 class Losses(NamedTuple):
-    """NaN where one is not computed."""
+    """A loss that is not computed is NaN."""
 
     total: Tensor
     primary: Tensor
@@ -33,25 +34,24 @@ def primary_loss(logits: Tensor, labels: Tensor) -> Tensor:
     return losses.sum() / (labels != UNLABELLED).sum().clamp(min=1)
 
 
+def _oracle_for(model: Model, settings: TrainingSettings) -> Network:
+    """MIRO's oracle is the network as it starts, unless the settings name another encoder."""
+    if not settings.oracle:
+        return copy.deepcopy(model.network)
+    changes = {"encoder": settings.oracle, "weights": "imagenet", "input_px": None, "task": "none", "segment": False}
+    recipe = settings.model_copy(update=changes)
+    return untrained_model("oracle", model.config.class_names, model.config.patch_size_pixels, recipe).network
+
+
 class Objective(nn.Module):
     def __init__(self, model: Model, settings: TrainingSettings) -> None:
         super().__init__()
-        self.network, self._settings, self.miro = model.network, settings, None
+        self.network = model.network
+        self._settings = settings
+        self.miro: Miro | None = None
         self.freezes_norms = settings.freeze or (settings.miro and settings.weights != "random")
         if settings.miro:
-            oracle = copy.deepcopy(model.network)
-            if settings.oracle:
-                changes = {
-                    "encoder": settings.oracle,
-                    "weights": "imagenet",
-                    "input_px": None,
-                    "task": "none",
-                    "segment": False,
-                }
-                recipe = settings.model_copy(update=changes)
-                oracle = untrained_model(
-                    "oracle", model.config.class_names, model.config.patch_size_pixels, recipe
-                ).network
+            oracle = _oracle_for(model, settings)
             with torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(settings.seed)
                 self.miro = Miro(model.network, oracle)
@@ -59,9 +59,9 @@ class Objective(nn.Module):
         self.network.encoder.requires_grad_(not settings.freeze)
 
     def optimiser(self) -> torch.optim.Optimizer:
-        settings, weights = self._settings, [each for each in self.network.parameters() if each.requires_grad]
-        usual = 1e-4 if self.network.is_foreign and not settings.freeze else 3e-4 if settings.miro else 1e-3
-        rate = settings.learning_rate or usual
+        settings = self._settings
+        weights = [each for each in self.network.parameters() if each.requires_grad]
+        rate = settings.learning_rate or self._usual_rate()
         optimiser = torch.optim.AdamW(weights, rate, weight_decay=_WEIGHT_DECAY[settings.optimiser], fused=True)
         if self.miro:
             optimiser.add_param_group(
@@ -69,15 +69,23 @@ class Objective(nn.Module):
             )
         return optimiser
 
+    def _usual_rate(self) -> float:
+        if self.network.is_foreign and not self._settings.freeze:
+            return 1e-4
+        return 3e-4 if self._settings.miro else 1e-3
+
     def forward(self, images: Tensor, labels: Tensor | None, random: Generator) -> Losses:
         """With no labels it is pretraining. `images` may hold wider fields after each patch's three channels."""
-        network, weight, absent = self.network, self._settings.task_weight, images.new_full((), torch.nan)
+        network = self.network
+        weight = self._settings.task_weight
+        absent = images.new_full((), torch.nan)
         self._set_training()
         if labels is None:
             secondary = secondary_loss(network, images, random)
             return Losses(secondary, absent, secondary)
         with recording(network, network.layers if self.miro else ()) as features:
-            total = primary = primary_loss(network.labelled_logits(images[:, :3]), labels)
+            primary = primary_loss(network.labelled_logits(images[:, :3]), labels)
+        total = primary
         secondary = absent
         if network.secondary_head and weight:
             # In eval mode, as at test time, the distorted views stay out of the batch-norm statistics.

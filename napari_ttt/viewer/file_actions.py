@@ -39,9 +39,9 @@ def import_annotations(workspace: Workspace, path: Path, then: Callable[[], None
 
 def save_adapted_model(workspace: Workspace, recipe: Recipe, folder: Path) -> None:
     def save(job: Job, analysis: Analysis) -> None:
-        from napari_ttt.training.derived_models import save_adapted
+        import napari_ttt as ttt
 
-        save_adapted(adapted_model(job, analysis, recipe), analysis.model, 1, folder)
+        ttt.save_model(adapted_model(job, analysis, recipe), folder)
         job.post(setattr, workspace.state, "message", f"Saved {folder}")
 
     with workspace.action():

@@ -23,7 +23,7 @@ def load_model(
     """`where` is the device and the precision."""
     import napari_ttt.adaptation.methods  # noqa: F401  (the Adapt dock lists them, and must not wait)
     from napari_ttt.inference.runtime import choose_runtime
-    from napari_ttt.models.foreign.facts import MissingFacts
+    from napari_ttt.models.foreign.description import IncompleteDescription
     from napari_ttt.models.hub import from_cache_only
 
     runtime = choose_runtime(*where)
@@ -31,7 +31,7 @@ def load_model(
         with from_cache_only(offline):
             job.post(loaded, ttt.load_model(source, progress=job.progress, **facts or {}), runtime)
     except Error as error:
-        if ask and isinstance(error, MissingFacts):
+        if ask and isinstance(error, IncompleteDescription):
             job.post(ask, f"{error.cause}.", dict(error.known))
         elif ask and facts != {}:  # {} is a source that the user has just chosen, and has said nothing of
             job.post(ask, str(error), facts)

@@ -15,7 +15,7 @@ from napari_ttt.slides.readers.base import paste
 from napari_ttt.slides.slide import Slide
 
 if TYPE_CHECKING:
-    from napari_ttt.models.colour import Recolouring
+    from napari_ttt.models.colour import ColourTransform
 
 _TILE_PX = 512
 _CACHE_BYTES = 192 * 2**20
@@ -27,7 +27,7 @@ _readers = ThreadPoolExecutor(4, thread_name_prefix="napari-ttt-tiles")
 class Recolour:
     """Where and how a layer shows its tissue recoloured."""
 
-    colour: "Recolouring"
+    colour: "ColourTransform"
     spacing_um_px: float  # the model's
     bounds: tuple[float, float, float, float] = (0, 0, 0, 0)  # left, top, right and bottom at level 0
 

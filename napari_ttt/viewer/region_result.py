@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from napari_ttt.context.stability import Stability
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.prediction import Prediction
-    from napari_ttt.models.colour import Recolouring
+    from napari_ttt.models.colour import ColourTransform
     from napari_ttt.models.model import Model, Report
     from napari_ttt.models.reference import FeatureSample
     from napari_ttt.shift.likelihood import Likelihood
@@ -65,7 +65,7 @@ class Attempt:
     report: Report
     after: Prediction
     seen: FeatureSample | None  # None where it declined, or was read from a file
-    colour: Recolouring | None
+    colour: ColourTransform | None
     changed: np.ndarray  # indices into the region's patches, shuffled so that the first few are a fair sample
     thumbnails: np.ndarray  # (n, side, side, 3), of the first of those
     reviewed: int = 0  # how far into them the user has marked

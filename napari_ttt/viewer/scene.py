@@ -24,7 +24,7 @@ from napari_ttt.viewer.region_result import RegionResult, Simulation, Sweeping
 from napari_ttt.viewer.state import Analysis, Comparison, ContextView, Display, Measure, State
 
 if TYPE_CHECKING:
-    from napari_ttt.models.colour import Recolouring
+    from napari_ttt.models.colour import ColourTransform
 
 Cell = tuple[int, int]
 _SHIFT_RANGE = (0.5, 3.5)
@@ -34,7 +34,7 @@ _SHIFT_RANGE = (0.5, 3.5)
 class Pane:
     title: str = ""
     region_colours: Callable[[], np.ndarray] | None = None  # RGBA for each of the region's patches
-    colour_map: Recolouring | None = None  # to show the tissue through
+    colour_map: ColourTransform | None = None  # to show the tissue through
 
 
 @dataclass(frozen=True, eq=False)

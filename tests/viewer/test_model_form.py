@@ -3,7 +3,7 @@ import torch
 from qtpy.QtWidgets import QFileDialog
 from torch import nn
 
-from napari_ttt.models.foreign.facts import Facts
+from napari_ttt.models.foreign.description import ModelDescription
 
 BASICS = {
     "architecture": "test_resnet",
@@ -29,7 +29,7 @@ def test_the_form_asks_which_weights_and_then_which_activation(quick, tmp_path, 
     ]:
         quick.wait()
         assert question in row.dialog.message.text()
-        assert row.dialog.fields.keys() == Facts.model_fields.keys()
+        assert row.dialog.fields.keys() == ModelDescription.model_fields.keys()
         for name, text in answers.items():
             row.dialog.fields[name].setText(text)
         row.dialog.accept()

@@ -6,6 +6,7 @@ from pydantic import Field
 
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
 from napari_ttt.adaptation.statistics import most_at_once, take_statistics
+from napari_ttt.models.sharing import copy_sharing
 
 
 class AdaBN(PooledMethod):
@@ -17,6 +18,9 @@ class AdaBN(PooledMethod):
 
     def run(self, target: Target) -> Outcome:
         target.require_batch_norm(self.name)
-        network, pixels = target.copy_network(), target.sample(most_at_once(target))
+        if self.prior == 0:
+            target.require_unfitted_statistics(self.name)
+        network = copy_sharing(target.model.network)
+        pixels = target.sample(most_at_once(target))
         take_statistics(target, network, pixels, self.prior / (self.prior + len(pixels)), self.layers)
         return Outcome(network, f"Took the batch-norm statistics from {len(pixels)} patches.")

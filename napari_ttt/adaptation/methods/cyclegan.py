@@ -1,9 +1,8 @@
 """Translating the tissue to the source's stain, and leaving the model as it is: MDS1 (Gadermayr et al. 2019)."""
 
-import copy
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from pydantic import Field, field_serializer
 
@@ -12,7 +11,7 @@ from napari_ttt.errors import Error
 from napari_ttt.models.translator import load_translator
 
 
-class CycleGan(Method):
+class StainTranslation(Method):
     """Puts a trained stain translator in front of the model. Its tissue can look right and still be shifted."""
 
     name: ClassVar[str] = "cyclegan"
@@ -25,16 +24,21 @@ class CycleGan(Method):
     @field_serializer("translator")
     def _without_its_path(self, folder: Path) -> str:
         with suppress(Error):  # which `run` raises
-            return f"{(translator := load_translator(folder)).name} (SHA-256 {translator.fingerprint[:12]})"
+            translator = load_translator(folder)
+            return f"{translator.name} (SHA-256 {translator.fingerprint[:12]})"
         return folder.name
+
+    def public_settings(self) -> dict[str, Any]:
+        return {"translator": f"SHA-256 {load_translator(self.translator).fingerprint[:12]}"}
 
     def run(self, target: Target) -> Outcome:
         if self.translator == Path():
             raise Error("cyclegan needs a translator: train one with napari-ttt cyclegan, and give its folder.")
-        translator, model = load_translator(self.translator), target.model
+        target.require_no_colour_transform(self.name)
+        translator = load_translator(self.translator)
+        model = target.model
         colours = model.profile.colours if model.profile else None
         translator.require_fit(model.config.spacing_um_px, colours, f"{model.name}'s training data")
-        network = copy.deepcopy(model.network)
-        network.colour = translator.to_source
+        network = model.network.with_colour(translator.to_source)
         unchecked = "" if model.profile else " Without a profile, its source stain could not be checked."
-        return Outcome(network, f"Translated the tissue with {translator.name}.{unchecked}")
+        return Outcome(network, f"Translated the tissue with the translator.{unchecked}")

@@ -15,7 +15,7 @@ class Histogram(PooledMethod):
     name: ClassVar[str] = "histogram"
 
     def run(self, target: Target) -> Outcome:
-        return recolour(target, fit, "colour histograms")
+        return recolour(target, self.name, fit, "colour histograms")
 
 
 def fit(colours: Tensor, source: Tensor) -> dict[str, Tensor]:

@@ -22,6 +22,8 @@ class Memo(Method):
             raise Error(
                 "memo asks rotated and cropped views for one class, which a segmenter's lack: use tent or auto."
             )
-        network = target.copy_network()
-        network.patch_step = PatchStep(views=self.views, step_size=self.step_size, seed=target.seed)
+        if target.model.network.patch_step:
+            raise target.would_undo(self.name, "step on each patch")
+        step = PatchStep(views=self.views, step_size=self.step_size, seed=target.seed)
+        network = target.model.network.with_patch_step(step)
         return Outcome(network, f"Each patch gets its own step on {self.views} views, from the same weights.")

@@ -20,7 +20,7 @@ class Reinhard(PooledMethod):
     name: ClassVar[str] = "reinhard"
 
     def run(self, target: Target) -> Outcome:
-        return recolour(target, fit, "mean and spread of the colours")
+        return recolour(target, self.name, fit, "mean and spread of the colours")
 
 
 def fit(colours: Tensor, source: Tensor) -> dict[str, Tensor]:

@@ -20,7 +20,9 @@ class Tent(PooledMethod):
 
     def run(self, target: Target) -> Outcome:
         target.require_batch_norm(self.name)
-        network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
+        target.require_unfitted_statistics(self.name)
+        network = target.copy_network()
+        pool = draw_pool(target, self.steps * self.batch_size)
         norms = torch.nn.ModuleList(network.batch_norms().values()).train().requires_grad_()
         optimiser = torch.optim.Adam(norms.parameters(), self.step_size)
         losses = descend(

@@ -12,10 +12,12 @@ from torch import Tensor
 from napari_ttt.adaptation.descent import BatchSize, Steps, StepSize, descend, describe_descent, draw_pool
 from napari_ttt.adaptation.method import Outcome, PooledMethod, Target
 from napari_ttt.adaptation.statistics import take_statistics
-from napari_ttt.tasks.simclr import simclr_loss, two_views
-from napari_ttt.tasks.tensors import beside
+from napari_ttt.tasks.secondary import simclr_loss, two_views
+from napari_ttt.tasks.tensors import to_device_of
 
-_ENCODER_WEIGHT, _HEAD_WEIGHT, _MEAN_WEIGHT = 0.05, 0.2, 0.5
+_ENCODER_WEIGHT = 0.05
+_HEAD_WEIGHT = 0.2
+_MEAN_WEIGHT = 0.5
 _FLOOR_BATCHES = 16
 
 
@@ -31,14 +33,18 @@ class TTTPlusPlus(PooledMethod):
     def run(self, target: Target) -> Outcome:
         target.require_head(self.name, "simclr")
         profile = target.model.require_profile(self.name)
+        target.require_unfitted_statistics(self.name)
         # Dividing by the noise floor magnifies bf16's rounding past parity.
         target = replace(target, runtime=replace(target.runtime, precision="fp32"))
-        network, pool = target.copy_network(), draw_pool(target, self.steps * self.batch_size)
+        network = target.copy_network()
+        pool = draw_pool(target, self.steps * self.batch_size)
         head = network.projection
         assert head is not None
-        source = beside(pool, profile.features[network.layers[-1]])
-        size, random = min(self.batch_size, len(pool)), np.random.default_rng(target.seed)
-        align_encoder, align_head = Alignment(source, size, random), Alignment(head(source), size, random)
+        source = to_device_of(pool, profile.features[network.layers[-1]])
+        size = min(self.batch_size, len(pool))
+        random = np.random.default_rng(target.seed)
+        align_encoder = Alignment(source, size, random)
+        align_head = Alignment(head(source), size, random)
         queue = source[:0]
 
         def loss_of(batch: Tensor, random: Generator) -> Tensor:
@@ -60,7 +66,8 @@ class Alignment:
     """Distance from the source's mean and covariance, each in units of what a source batch shows by chance."""
 
     def __init__(self, source: Tensor, batch_size: int, random: Generator) -> None:
-        self._mean, self._covariance = source.mean(0), source.T.cov()
+        self._mean = source.mean(0)
+        self._covariance = source.T.cov()
         batches = source[torch.from_numpy(random.integers(len(source), size=(_FLOOR_BATCHES, batch_size)))]
         self._floors = torch.stack([self.gaps(batch) for batch in batches]).mean(0)
 

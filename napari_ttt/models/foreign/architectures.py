@@ -46,7 +46,8 @@ def outline(library: str, architecture: str, outputs: int, input_px: int, argume
             module = _build(library, architecture, outputs, input_px, arguments)
     except (TypeError, ValueError, AssertionError, RuntimeError) as error:
         raise Error(f"{architecture} cannot be built for {input_px} px input ({error}): check its size.") from error
-    if (count := sum(weights.numel() for weights in module.parameters())) > MAX_PARAMETERS:
+    count = sum(weights.numel() for weights in module.parameters())
+    if count > MAX_PARAMETERS:
         raise Error(
             f"{architecture} has {count:,} weights and the limit is {MAX_PARAMETERS:,}: choose a smaller model."
         )

@@ -1,4 +1,4 @@
-"""The facts in WSInfer's and timm's config.json, and in the names of TIAToolbox's files."""
+"""The description in WSInfer's and timm's config.json, and in the names of TIAToolbox's files."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple
@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 from pydantic import BaseModel, Field
 
 from napari_ttt.models.config import Normalize, PatchSide, Resize, ToTensor, input_size, normalisation_of
-from napari_ttt.models.foreign.facts import Facts
+from napari_ttt.models.foreign.description import ModelDescription
 
 _TIATOOLBOX_SETS: dict[str, dict[str, Any]] = {
     "kather100k": {"classes": "BACK, NORM, DEB, TUM, ADI, MUC, MUS, STR, LYM", "patch_px": 224, "mpp": 0.5},
@@ -15,7 +15,7 @@ _TIATOOLBOX_SETS: dict[str, dict[str, Any]] = {
 
 
 class Described(NamedTuple):
-    facts: Facts
+    description: ModelDescription
     settings: dict[str, Any]  # further keys of our configuration
 
 
@@ -45,7 +45,7 @@ def describe_config(config: dict[str, Any]) -> Described:
     if "pretrained_cfg" in config:
         return _describe_timm(_Timm.model_validate(config))
     parsed = _WSInfer.model_validate(config)
-    facts = Facts(
+    description = ModelDescription(
         architecture=parsed.architecture,
         classes=parsed.class_names,
         patch_px=parsed.patch_size_pixels,
@@ -53,20 +53,22 @@ def describe_config(config: dict[str, Any]) -> Described:
         input_px=input_size(parsed.transform),
         **dict(normalisation_of(parsed.transform)),
     )
-    return Described(facts, {"declared_patch_pixels": parsed.patch_size_pixels})
+    return Described(description, {"declared_patch_pixels": parsed.patch_size_pixels})
 
 
 def describe_file(stem: str, keys: Iterable[str]) -> Described:
     """TIAToolbox names its files backbone-dataset. So may anyone, so the keys must be its own too."""
     backbone, _, dataset = stem.lower().rpartition("-")
     if dataset not in _TIATOOLBOX_SETS or not any("feat_extract." in key for key in keys):
-        return Described(Facts.model_validate({}), {})
-    return Described(Facts(architecture=backbone, mean=(0, 0, 0), std=(1, 1, 1), **_TIATOOLBOX_SETS[dataset]), {})
+        return Described(ModelDescription.model_validate({}), {})
+    return Described(
+        ModelDescription(architecture=backbone, mean=(0, 0, 0), std=(1, 1, 1), **_TIATOOLBOX_SETS[dataset]), {}
+    )
 
 
 def _describe_timm(config: _Timm) -> Described:
     defaults = config.pretrained_cfg
-    facts = {
+    description = {
         "architecture": config.architecture,
         "classes": config.label_names,
         "mean": defaults.mean,
@@ -74,4 +76,4 @@ def _describe_timm(config: _Timm) -> Described:
         "input_px": defaults.input_size[-1] if defaults.input_size else None,
     }
     arguments = {**config.model_args, **config.model_dump(include={"global_pool"}, exclude_none=True)}
-    return Described(Facts.model_validate(facts), {"architecture_arguments": arguments})
+    return Described(ModelDescription.model_validate(description), {"architecture_arguments": arguments})

@@ -28,8 +28,10 @@ class _PreActivationBlock(nn.Module):
     def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
         stride = width // inputs
-        self.bn1, self.conv1 = nn.BatchNorm2d(inputs), nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
-        self.bn2, self.conv2 = nn.BatchNorm2d(width), nn.Conv2d(width, width, 3, 1, 1, bias=False)
+        self.bn1 = nn.BatchNorm2d(inputs)
+        self.conv1 = nn.Conv2d(inputs, width, 3, stride, 1, bias=False)
+        self.bn2 = nn.BatchNorm2d(width)
+        self.conv2 = nn.Conv2d(width, width, 3, 1, 1, bias=False)
         self.shortcut = nn.Sequential(nn.Conv2d(inputs, width, 1, stride, bias=False)) if stride > 1 else None
 
     def forward(self, images: Tensor) -> Tensor:
@@ -38,7 +40,8 @@ class _PreActivationBlock(nn.Module):
 
 
 def _preactresnet34(outputs: int) -> nn.Module:
-    network, inputs = nn.Sequential(), 64
+    network = nn.Sequential()
+    inputs = 64
     network.add_module("conv1", nn.Conv2d(3, inputs, 7, 2, 3, bias=False))
     network.add_module("maxpool", nn.MaxPool2d(3, 2, 1))
     for stage, (width, depth) in enumerate(((64, 3), (128, 4), (256, 6), (512, 3)), 1):

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from napari_ttt.errors import Error
 from napari_ttt.models.foreign.checkpoints import Checkpoint, whole_model_refusal
-from napari_ttt.models.foreign.class_heads import Head, head_name, with_stock_head
-from napari_ttt.models.foreign.facts import Activation, Facts, MissingFacts
+from napari_ttt.models.foreign.class_heads import FoundHead, head_name, with_stock_head
+from napari_ttt.models.foreign.description import Activation, IncompleteDescription, ModelDescription
 from napari_ttt.models.foreign.weight_sets import WeightSet, choose_set, find_sets, nearest_set, take_set
 from napari_ttt.models.weights import first_few, mismatches
 
@@ -21,16 +21,17 @@ class Fitted(NamedTuple):
 
 
 def misfit_count(checkpoint: Checkpoint, network: nn.Module) -> int:
-    """For telling which library's architecture of one name it is."""
+    """How many weights do not fit, which tells which library's architecture of one name it is."""
     sets = find_sets(checkpoint, network) or [nearest_set(checkpoint, network)]
     weights = take_set(checkpoint, sets[0], sets, network).weights
     return len(mismatches(network.state_dict(), with_stock_head(network, weights).weights))
 
 
-def fit_weights(checkpoint: Checkpoint, network: nn.Module, name: str, facts: Facts) -> Fitted:
-    assert facts.classes
-    if sets := find_sets(checkpoint, network):
-        chosen = choose_set(checkpoint, sets, name, facts)
+def fit_weights(checkpoint: Checkpoint, network: nn.Module, name: str, description: ModelDescription) -> Fitted:
+    assert description.classes
+    sets = find_sets(checkpoint, network)
+    if sets:
+        chosen = choose_set(checkpoint, sets, name, description)
     elif any(each in ("", "model") for each in checkpoint.whole_modules):
         raise whole_model_refusal(name)
     else:
@@ -38,32 +39,34 @@ def fit_weights(checkpoint: Checkpoint, network: nn.Module, name: str, facts: Fa
         sets = [chosen]
     taken = take_set(checkpoint, chosen, sets, network)
     head = with_stock_head(network, taken.weights)
-    _require_fit(network, head, taken, sets, name, facts)
-    if taken.outside and facts.weights is None:
-        raise MissingFacts(
+    _require_fit(network, head, taken, sets, name, description)
+    if taken.outside and description.weights is None:
+        raise IncompleteDescription(
             f"{name} holds {first_few(taken.outside)} beside the network in {chosen}. "
             f"If predictions need them, {_AS_A_MODULE}. If not, name {chosen} as the weights",
-            facts,
+            description,
             ["weights"],
         )
 
     notes = [taken.note] if taken.note else []
     if head.follows_a_layer:
         notes.append(f"Took {head.found_at} as the class head, and the layer before it as dropout.")
-    if facts.activation is not None or len(facts.classes) == 1:
-        return Fitted(head.weights, facts.activation or "softmax", tuple(notes))
+    if description.activation is not None or len(description.classes) == 1:
+        return Fitted(head.weights, description.activation or "softmax", tuple(notes))
     if head.may_precede_a_layer or taken.starts_a_sequential:
         last = head.found_at if head.may_precede_a_layer else f"the network in {chosen}"
         cause = f"The weights of {name} do not say whether a softmax or a sigmoid follows {last}"
-        raise MissingFacts(cause, facts, ["activation"])
+        raise IncompleteDescription(cause, description, ["activation"])
     if any(each.rpartition(".")[2] == "pos_weight" for each in checkpoint.tensors):  # only BCEWithLogitsLoss's
         notes.append("Took the outputs as independent sigmoids, since its loss has a pos_weight.")
         return Fitted(head.weights, "sigmoid", tuple(notes))
     return Fitted(head.weights, "softmax", tuple(notes))
 
 
-def _require_fit(network: nn.Module, head: Head, taken: WeightSet, sets: list[str], name: str, facts: Facts) -> None:
-    assert facts.classes
+def _require_fit(
+    network: nn.Module, head: FoundHead, taken: WeightSet, sets: list[str], name: str, description: ModelDescription
+) -> None:
+    assert description.classes
     expected = network.state_dict()
     wrong = mismatches(expected, head.weights)
     if not wrong:
@@ -77,7 +80,9 @@ def _require_fit(network: nn.Module, head: Head, taken: WeightSet, sets: list[st
             f"and weights do not say which activations it applies: {_AS_A_MODULE}."
         )
     way_out = "Check the architecture and the classes"
-    if others := [each for each in sets if each != taken.name]:
+    others = [each for each in sets if each != taken.name]
+    if others:
         way_out += f", or choose {' or '.join(others)} as the weights in place of {taken.name}"
     problems = first_few(list(wrong.values()), "; ")
-    raise Error(f"{name} does not fit {facts.architecture} with {len(facts.classes)} outputs: {problems}. {way_out}.")
+    network_name = f"{description.architecture} with {len(description.classes)} outputs"
+    raise Error(f"{name} does not fit {network_name}: {problems}. {way_out}.")

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor, nn
 
 from napari_ttt.errors import Error
-from napari_ttt.models.foreign.facts import Activation
-from napari_ttt.models.network import Exit, position_axes
+from napari_ttt.models.feature_maps import position_axes
+from napari_ttt.models.foreign.description import Activation
+from napari_ttt.models.network import Exit
+from napari_ttt.models.parts import Head
 
 
 class Parts(NamedTuple):
     encoder: nn.Module
-    head: nn.Linear  # gives logits for a softmax
+    head: Head  # gives logits for a softmax
     layers: tuple[str, ...]
     needs_fp32: bool
 
@@ -78,7 +80,8 @@ def _probe(input_px: int) -> Tensor:
 
 def _watch(module: nn.Module, probe: Tensor) -> tuple[list[_Call], Tensor]:
     module.cpu().float().eval()
-    calls, names = [], {inner: name for name, inner in module.named_modules() if name}
+    calls = []
+    names = {inner: name for name, inner in module.named_modules() if name}
 
     def note(inner: nn.Module, inputs: object, output: object) -> None:
         if isinstance(output, Tensor):
@@ -98,7 +101,7 @@ def _watch(module: nn.Module, probe: Tensor) -> tuple[list[_Call], Tensor]:
 
 
 def _last_linear(calls: list[_Call], output: Tensor) -> _Call | None:
-    """If it could be the class head."""
+    """The last call of a linear layer, if that could be the class head."""
     linear = next((call for call in reversed(calls) if call.output is not None), None)
     if linear is None or linear.shape != output.shape:
         return None
@@ -106,7 +109,7 @@ def _last_linear(calls: list[_Call], output: Tensor) -> _Call | None:
 
 
 def _ending(module: nn.Module, probe: Tensor, linear: _Call | None) -> Activation | None:
-    """None for logits. On one input, they can pass for sigmoids, and two opposed sigmoids for a softmax."""
+    """It is None for logits. On one input, those can pass for sigmoids, and two opposed sigmoids for a softmax."""
     trials = [_flat(module, (), module(probe * scale)) for scale in (1, 1e4, -1e4)]
     if linear:
         trials.append(_output_given(module, probe, linear, _trial_logits(linear)))
@@ -159,7 +162,7 @@ def _stages(calls: list[_Call], module: nn.Module) -> tuple[str, ...]:
                 by_positions[positions] = call.name
     called = {call.name: call.shape for call in calls if len(call.shape) == 3}
     stacks = (
-        [name for child, _ in stack.named_children() if (name := f"{prefix}.{child}") in called]
+        [f"{prefix}.{child}" for child, _ in stack.named_children() if f"{prefix}.{child}" in called]
         for prefix, stack in module.named_modules()
         if isinstance(stack, nn.Sequential | nn.ModuleList)
     )
@@ -192,7 +195,7 @@ def _identity(width: int) -> nn.Linear:
     return head
 
 
-def _for_softmax(head: nn.Linear, has_none_class: bool) -> nn.Linear:
+def _for_softmax(head: nn.Linear, has_none_class: bool) -> Head:
     """Gives sigmoids a logit of 0 to compete with, so that a class beats it just when its sigmoid is over a half.
 
     The softmax of (0, x) is the sigmoid of x. With several, it is each one's probability given that no two are true.
@@ -205,7 +208,7 @@ def _for_softmax(head: nn.Linear, has_none_class: bool) -> nn.Linear:
     elif head.out_features == 1:
         weight = torch.cat([0 * weight, weight])
         bias = torch.cat([0 * bias, bias])
-    widened = nn.utils.skip_init(nn.Linear, head.in_features, len(bias))
+    widened = nn.utils.skip_init(Head, head.in_features, len(bias))
     widened.load_state_dict({"weight": weight, "bias": bias})
     return widened
 

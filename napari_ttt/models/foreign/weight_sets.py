@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from napari_ttt.errors import Error
 from napari_ttt.models.foreign.checkpoints import Checkpoint, without_wrappers
-from napari_ttt.models.foreign.facts import Facts, MissingFacts
+from napari_ttt.models.foreign.description import IncompleteDescription, ModelDescription
 from napari_ttt.models.weights import first_few
 
 _WHOLE_NETWORK_KEYS = {"state_dict", "model_state_dict", "model", "state_dict_ema", "model_ema"}
@@ -62,24 +62,24 @@ def nearest_set(checkpoint: Checkpoint, network: nn.Module) -> str:
     return (matches or Counter(checkpoint.dictionaries.values())).most_common(1)[0][0]
 
 
-def choose_set(checkpoint: Checkpoint, sets: list[str], name: str, facts: Facts) -> str:
+def choose_set(checkpoint: Checkpoint, sets: list[str], name: str, description: ModelDescription) -> str:
     """The one that the user names, or else the only one, or else the moving average of the only other one."""
     choices = ", ".join(sets)
-    if facts.weights is not None:
+    if description.weights is not None:
         if sets == [""]:
             raise Error(f"{name} has one set of weights, with no name: leave out weights.")
-        named = [each for each in sets if each == facts.weights]
-        named = named or [each for each in sets if f".{facts.weights}." in f".{each}."]
+        named = [each for each in sets if each == description.weights]
+        named = named or [each for each in sets if f".{description.weights}." in f".{each}."]
         if len(named) != 1:
-            cause = f"{facts.weights!r} names no one set of weights in {name}. Its sets are {choices}"
-            raise MissingFacts(cause, facts, ["weights"])
+            cause = f"{description.weights!r} names no one set of weights in {name}. Its sets are {choices}"
+            raise IncompleteDescription(cause, description, ["weights"])
         return named[0]
     averages = _distinct(checkpoint, [each for each in sets if _is_average(checkpoint, each)])
     plain = [each for each in sets if not _is_average(checkpoint, each)]
     # A Lightning callback's copy, such as SWA's unfinished one, is not the model that Lightning would load.
     others = _distinct(checkpoint, [each for each in plain if not each.startswith("callbacks.")] or plain)
     if len(averages) > 1 or len(others) > 1:
-        raise MissingFacts(f"{name} holds several sets of weights ({choices})", facts, ["weights"])
+        raise IncompleteDescription(f"{name} holds several sets of weights ({choices})", description, ["weights"])
     return (averages or others)[0]
 
 

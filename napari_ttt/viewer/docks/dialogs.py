@@ -55,7 +55,7 @@ class _Form(QDialog):
 
 class FactsDialog(_Form):
     def __init__(self, parent: QWidget, text: str, known: dict[str, Any], then: Callable[[dict], None]) -> None:
-        from napari_ttt.models.foreign.facts import Facts
+        from napari_ttt.models.foreign.description import ModelDescription
 
         super().__init__(parent, "About this model", text)
         self.fields: dict[str, QLineEdit] = {}
@@ -63,7 +63,7 @@ class FactsDialog(_Form):
         self.presets.addItems(_NORMALISATIONS)
         self.presets.activated.connect(self._use_preset)
         for name, (label, example) in _LABELS.items():
-            value, tip = known.get(name), as_tooltip(Facts.model_fields[name].description or "")
+            value, tip = known.get(name), as_tooltip(ModelDescription.model_fields[name].description or "")
             if isinstance(value, tuple):
                 value = ("; " if any("," in str(each) for each in value) else ", ").join(map(str, value))
             if name == "mean":

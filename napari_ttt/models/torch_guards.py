@@ -1,4 +1,4 @@
-"""Keeps triton from crashing a process that has already drawn with Mesa."""
+"""Keeping torch from crashing a process that has drawn with Mesa, and from hanging one that is forked."""
 
 import importlib
 import importlib.util
@@ -18,3 +18,14 @@ def import_triton_safely() -> None:
         importlib.import_module("triton")
     finally:
         sys.setdlopenflags(flags)
+
+
+def use_one_thread_after_fork() -> None:
+    """OpenMP in a forked process waits for ever for its parent's threads. torch's DataLoader avoids it likewise."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=_use_one_thread)
+
+
+def _use_one_thread() -> None:
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_num_threads(1)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PositiveFloat
 
-from napari_ttt.errors import Error
+from napari_ttt.errors import Error, on_command_line, option_name
 from napari_ttt.models.config import MAX_CLASSES, PatchSide
 
 
@@ -25,7 +25,7 @@ _Positive = Annotated[PositiveFloat, BeforeValidator(_decimal)]
 _Share = Annotated[float, BeforeValidator(_decimal), Field(ge=0, le=1)]
 
 
-class Facts(BaseModel):
+class ModelDescription(BaseModel):
     """The keywords of `load_model`, the dock's form and the options of napari-ttt import."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -49,7 +49,7 @@ class Facts(BaseModel):
     )
     weights: str | None = Field(None, description="optional: which of a checkpoint's sets, such as state_dict")
 
-    def over(self, known: "Facts") -> "Facts":
+    def over(self, known: "ModelDescription") -> "ModelDescription":
         return known.model_copy(update=self.model_dump(exclude_none=True))
 
     @property
@@ -57,15 +57,18 @@ class Facts(BaseModel):
         return [name for name, value in self if value is None and name not in _OPTIONAL]
 
     def require(self, name: str) -> None:
-        if missing := self.missing:
-            raise MissingFacts(f"The files of {name} do not give its {', '.join(missing)}", self, missing)
+        missing = self.missing
+        if missing:
+            raise IncompleteDescription(f"The files of {name} do not give its {', '.join(missing)}", self, missing)
 
 
-class MissingFacts(Error):
-    def __init__(self, cause: str, known: Facts, wanted: list[str]) -> None:
-        super().__init__(
-            f"{cause}: pass {', '.join(wanted)} to load_model, or make a model folder with napari-ttt import."
-        )
+class IncompleteDescription(Error):
+    """The model can be loaded once the user gives the keywords in `wanted`."""
+
+    def __init__(self, cause: str, known: ModelDescription, wanted: list[str]) -> None:
+        options = " ".join(map(option_name, wanted))
+        taker = "napari-ttt import, which makes a model folder" if on_command_line.get() else "load_model"
+        super().__init__(f"{cause}: give {options} to {taker}.")
         self.cause = cause
         self.known = known
         self.wanted = wanted
