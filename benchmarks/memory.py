@@ -30,18 +30,8 @@ def make_folder(folder, encoder, is_pretrained):
         "import timm, torch; torch.manual_seed(0); torch.save(timm.create_model("
         f"{encoder!r}, {is_pretrained}, num_classes=2, img_size=224).state_dict(), {str(weights)!r})"
     )
-    description = [
-        "--classes",
-        "a,b",
-        "--patch-px",
-        "224",
-        "--mpp",
-        "0.5",
-        "--mean",
-        "0.485,0.456,0.406",
-        "--std",
-        "0.229,0.224,0.225",
-    ]
+    description = ["--classes=a,b", "--patch-px=224", "--mpp=0.5"]
+    description += ["--mean=0.485,0.456,0.406", "--std=0.229,0.224,0.225"]
     for arguments in (
         ["-c", save],
         ["-m", "napari_ttt", "import", weights, "--architecture", encoder, *description, "--out", plain],

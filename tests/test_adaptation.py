@@ -144,7 +144,7 @@ def test_paths_folders_and_lists_give_the_model_that_open_slides_do(tmp_path, ly
     expected = ttt.adapt(slides, lymph_node, method="reinhard").fingerprint
     for given in (str(tmp_path / "lab"), tmp_path / "lab.csv", [*paths, paths[0]], [paths[0], slides[1]]):
         assert ttt.adapt(given, lymph_node, method="reinhard", missing_mpp=0.5).fingerprint == expected
-    with pytest.raises(ttt.Error, match="no plausible µm/px.*mpp="):
+    with pytest.raises(ttt.Error, match=r"no plausible µm/px.*mpp="):
         ttt.adapt(paths, lymph_node)
 
 

@@ -66,14 +66,16 @@ def reference_features(slide, model):
     return ttt.measure_shift(slide, model, box, reference=(slide, REGION), **EXACT).source_features
 
 
-def test_a_corrected_pale_copy_is_like_its_original(nest, lymph_node):
+def test_a_corrected_pale_copy_is_like_its_original(nest, tmp_path):
+    assert main(["profile", str(nest.path), "--model", "lymph-node", "--out", str(tmp_path / "model")]) == 0
+    model = ttt.load_model(tmp_path / "model")  # whose colour methods lead to this slide's colours
     pale = paler(nest)
-    corrected = ttt.adapt(pale, lymph_node, method="histogram", stride=96)
+    corrected = ttt.adapt(pale, model, method="histogram", stride=96)
     options = {"reference": nest, "stride": 96}
-    before, after = (ttt.measure_shift(pale, each, **options) for each in (lymph_node, corrected))
+    before, after = (ttt.measure_shift(pale, each, **options) for each in (model, corrected))
     assert (before.verdict, after.verdict) == ("strong", "none")
     assert after.score < before.score / 2
-    before, after = (ttt.map_shift(pale, each, **options).values for each in (lymph_node, corrected))
+    before, after = (ttt.map_shift(pale, each, **options).values for each in (model, corrected))
     assert np.median(after) < 1 < np.median(before)
 
 
@@ -122,7 +124,7 @@ def test_a_folder_without_its_original_recovers_it_or_says_so(slide, pale, small
     ttt.save_model(adapt(pale, lost, "reinhard"), tmp_path / "further")
     for each in (lost, ttt.load_model(tmp_path / "further")):
         assert ttt.measure_shift(pale, each, REGION).score > 0  # against its profile
-        with pytest.raises(ttt.Error, match="adapted by tent.*adapt the original model again"):
+        with pytest.raises(ttt.Error, match=r"adapted by tent.*adapt the original model again"):
             reference_features(slide, each)
 
 
@@ -199,7 +201,7 @@ def test_a_method_after_another_keeps_both_effects_or_refuses(pale, small, first
     earlier = adapt(pale, small, first)
     for second in ("reinhard", "cyclegan", "adabn", "tent", "ttt++", "ttt-simclr", "memo"):
         if would_undo(first, second):
-            with pytest.raises(ttt.Error, match="would discard its .*: start from the original"):
+            with pytest.raises(ttt.Error, match=r"would discard its .*: start from the original"):
                 adapt(pale, earlier, second)
             continue
         both = adapt(pale, earlier, second)

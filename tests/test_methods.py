@@ -133,16 +133,21 @@ def alignment(source, features, batches):
 
 def test_ttt_plus_plus_steps_the_encoder_alone_on_its_three_terms(adapted, lymph_node, pixels):
     network = copy.deepcopy(lymph_node.network)
-    for norm in network.batch_norms().values():  # it starts from this tissue's own statistics
-        norm.momentum = 1
-    network.encoder.train()(normalise(lymph_node, pixels))
+
+    def take_own_statistics(norm, inputs):
+        norm.running_var, norm.running_mean = torch.var_mean(inputs[0], (0, 2, 3), correction=0)
+
+    hooks = [norm.register_forward_pre_hook(take_own_statistics) for norm in network.batch_norms().values()]
+    network.encoder(normalise(lymph_node, pixels))
+    for hook in hooks:
+        hook.remove()
     source = torch.tensor(lymph_node.profile.features["layer3"])
     random = np.random.default_rng(0)
     for_encoder, for_head = (random.integers(len(source), size=(16, len(pixels))) for _ in range(2))
 
     random = np.random.default_rng(0)
     batch = pixels[random.permutation(len(pixels))]
-    features = network.encoder.requires_grad_()(normalise(lymph_node, batch))
+    features = network.encoder.requires_grad_().train()(normalise(lymph_node, batch))
     loss = 0.05 * alignment(source, features, for_encoder)
     loss = loss + 0.2 * alignment(network.projection(source), network.projection(features), for_head)
     loss = loss + contrast(lymph_node, network.eval(), batch, random)
