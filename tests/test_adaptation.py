@@ -53,7 +53,9 @@ def adapt(slide, model, region, method):
     return ttt.adapt(slide, model, region, method, **QUICK.get(method, {}))
 
 
-@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "method", [pytest.param(name, marks=[pytest.mark.slow] if name == "auto" else []) for name in METHODS]
+)
 def test_a_then_b_is_b_alone_and_the_result_saves_whole(nest, method, tmp_path, tinter, monkeypatch):
     monkeypatch.setitem(QUICK, "cyclegan", {"translator": tinter})
     used, fresh = model_for(method), model_for(method)
@@ -126,6 +128,7 @@ def test_bad_settings_are_explained(nest, lymph_node, keywords, message):
         ttt.predict(nest, ttt.adapt(nest, lymph_node, B, **keywords), B)
 
 
+@pytest.mark.slow
 def test_one_model_for_a_lab_ignores_the_order_and_names_of_slides(tmp_path):
     slides = [str(SAMPLE_SLIDES[name]) for name in ("hgsc-nest", "hgsc-stroma")]
     renamed = str(shutil.copy(slides[0], tmp_path / "zebra.tiff"))
@@ -221,6 +224,7 @@ def accuracy_before_and_after(model, seen, scored, labels):
     return [np.mean(probabilities.argmax(1) == labels) for probabilities in maps]
 
 
+@pytest.mark.slow
 def test_auto_helps_shifted_slides_of_one_class_and_leaves_unshifted_ones(data, lymph_node):
     pink, gains = read_labelled(data / "pcam/pink/valid"), []
     for label in (0, 1):

@@ -63,6 +63,7 @@ def test_compensated_rounding_beats_plain_rounding_on_correlated_inputs():
     assert torch.equal(rounded, rounded.round()) and ours < plain / 4
 
 
+@pytest.mark.slow
 @with_int8
 @pytest.mark.parametrize("method", [None, "auto"])
 def test_a_large_map_is_int8_at_parity_and_repeats(nest, lymph_node, monkeypatch, method):

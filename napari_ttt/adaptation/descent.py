@@ -38,7 +38,7 @@ def descend(
 ) -> tuple[float, ...]:
     """The loss before each step and after the last, each on a fresh batch."""
     random = np.random.default_rng(target.seed)
-    losses = list[float]()
+    losses: list[float] = []
     unread = []
     for step in range(steps + 1):
         batch = pool[to_device_of(pool, random.permutation(len(pool))[:batch_size])]

@@ -25,5 +25,6 @@ def remembered(keys: Sequence[Hashable], read: Callable[[np.ndarray], Tensor]) -
         fresh = [patch.clone() for patch in read(np.array(missing)).permute(0, 2, 3, 1)]
         with _lock:
             for index, patch in zip(missing, fresh, strict=True):
-                patches[index] = _patches[keys[index]] = patch
+                patches[index] = patch
+                _patches[keys[index]] = patch
     return torch.stack([patch for patch in patches if patch is not None]).permute(0, 3, 1, 2)

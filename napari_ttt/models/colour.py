@@ -58,5 +58,5 @@ def to_logarithms(colours: Tensor, mixture: Tensor) -> Tensor:
 
 
 def mean_optical_densities(pixels: Tensor) -> np.ndarray:
-    """(n, 3): each patch's mean optical density in each channel."""
+    """Each patch's mean optical density in each channel, (n, 3)."""
     return torch.cat([-((batch + 1.0) / 256).log().mean((2, 3)) for batch in pixels.split(16)]).cpu().numpy()

@@ -81,7 +81,7 @@ class Reference(FeatureSample):
         return (strata % BLANK_LEVELS < BLANK_LEVELS - 1) | (counts[strata] >= MIN_STRATUM_PATCHES)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
-        """As profile.safetensors holds them."""
+        """The arrays as profile.safetensors holds them."""
         arrays = {stored: getattr(self, name) for name, stored in _STORED_NAMES.items()}
         arrays["margin"] = np.array([self.margin])
         for group, dtype in _BY_LAYER.items():
@@ -104,14 +104,14 @@ def class_of(strata: np.ndarray) -> np.ndarray:
 
 
 def blank_levels(pixels: Tensor) -> np.ndarray:
-    """(n,): 0 for solid tissue, 1 for partly blank, 2 for nearly blank."""
+    """Each patch's level: 0 for solid tissue, 1 for partly blank, 2 for nearly blank."""
     red, green, blue = pixels.unbind(1)
     shares = (torch.minimum(torch.minimum(red, green), blue) >= _BLANK_PIXEL).mean((1, 2), dtype=torch.float32)
     return np.digitize(shares.cpu().numpy(), _BLANK_SHARES)
 
 
 def is_nearly_blank(pixels: Tensor, colour: ColourTransform | None) -> np.ndarray:
-    """(n,). Judged on 4 × 4 means, so that noise does not pass for tissue, and after any colour correction."""
+    """Each patch is judged after any colour correction, on 4 × 4 means, so that noise does not pass for tissue."""
     coarse = functional.avg_pool2d(pixels.float(), 4)
     return blank_levels(colour(coarse) if colour else coarse) == BLANK_LEVELS - 1
 
@@ -121,11 +121,11 @@ def strata_of(labels: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def stratum_mix(probabilities: np.ndarray, levels: np.ndarray) -> np.ndarray:
-    """(strata,): the expected share of each."""
+    """The expected share of each stratum."""
     return (probabilities.T @ np.eye(BLANK_LEVELS)[levels]).ravel() / len(levels)
 
 
 def sample_colours(pixels: np.ndarray, random: np.random.Generator, count: int = COLOUR_COUNT) -> np.ndarray:
-    """(count, 3) pixels of (n, 3, side, side) patches."""
+    """Draw (count, 3) pixels from (n, 3, side, side) patches."""
     patches, rows, columns = (random.integers(pixels.shape[axis], size=count) for axis in (0, 2, 3))
     return pixels[patches, :, rows, columns]

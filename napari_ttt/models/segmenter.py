@@ -38,7 +38,7 @@ class Segmenter(Network):
         return self.classifier(self.last_features(pixels)).permute(0, 3, 1, 2).float()
 
     def cell_probabilities(self, pixels: Tensor, middle_px: int, cells: int) -> Tensor:
-        """(n, cells², classes), over a square in the middle. The rest is there so that neighbours' squares meet."""
+        """The (n, cells², classes) means over a middle square. The rest is context, so neighbours' squares meet."""
         start = (self.input_pixels - middle_px) // 2
         middle = self.labelled_logits(pixels)[..., start : start + middle_px, start : start + middle_px]
         return functional.adaptive_avg_pool2d(middle.softmax(1), cells).flatten(2).transpose(1, 2)

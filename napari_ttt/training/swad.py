@@ -47,7 +47,7 @@ class Swad:
             end = max(under, default=-1) + 1
             for _, weights in self._waiting[:end]:
                 self._sum = weights if self._sum is None else self._sum + weights
-                self.segments = self.segments + 1
+                self.segments += 1
             del self._waiting[:end]
 
     def state_dict(self) -> dict[str, Tensor]:

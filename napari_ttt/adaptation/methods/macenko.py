@@ -26,13 +26,13 @@ class Macenko(PooledMethod):
 
 
 def fit(colours: Tensor, source: Tensor) -> dict[str, Tensor]:
-    (our_stains, our_peaks) = find_stains(colours)
-    (their_stains, their_peaks) = find_stains(source)
+    our_stains, our_peaks = find_stains(colours)
+    their_stains, their_peaks = find_stains(source)
     return {"matrix": their_stains * (their_peaks / our_peaks) @ torch.linalg.pinv(our_stains)}
 
 
 def find_stains(colours: Tensor) -> tuple[Tensor, Tensor]:
-    """(3, 2) optical densities of haematoxylin and eosin, and the 99th percentile of each one's amount."""
+    """The (3, 2) optical densities of haematoxylin and eosin, and the 99th percentile of each one's amount."""
     optical_density = -to_logarithms(colours.T, torch.eye(3).double()).T
     stained = optical_density[(optical_density >= _MIN_OPTICAL_DENSITY).all(1)]
     if len(stained) < _MIN_STAINED_PIXELS:

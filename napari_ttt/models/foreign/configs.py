@@ -1,4 +1,4 @@
-"""The description in WSInfer's and timm's config.json, and in the names of TIAToolbox's files."""
+"""What WSInfer's and timm's config.json, and the names of TIAToolbox's files, say of a model."""
 
 from collections.abc import Iterable
 from typing import Annotated, Any, NamedTuple

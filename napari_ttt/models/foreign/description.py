@@ -66,9 +66,12 @@ class IncompleteDescription(Error):
     """The model can be loaded once the user gives the keywords in `wanted`."""
 
     def __init__(self, cause: str, known: ModelDescription, wanted: list[str]) -> None:
-        options = " ".join(map(option_name, wanted))
-        taker = "napari-ttt import, which makes a model folder" if on_command_line.get() else "load_model"
-        super().__init__(f"{cause}: give {options} to {taker}.")
+        options = [option_name(keyword) for keyword in wanted]
+        if on_command_line.get():
+            way_out = f"give {' '.join(options)} to napari-ttt import, which makes a model folder"
+        else:
+            way_out = f"pass {', '.join(options)} to load_model, or make a model folder with napari-ttt import"
+        super().__init__(f"{cause}: {way_out}.")
         self.cause = cause
         self.known = known
         self.wanted = wanted
