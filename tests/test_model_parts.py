@@ -17,6 +17,7 @@ from torchvision.ops import Permute
 
 import napari_ttt as ttt
 from napari_ttt.data.workers import parallel_map
+from napari_ttt.inference import int8_engine
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.training.miro import recording
@@ -153,6 +154,24 @@ def test_a_dropped_model_is_freed_with_its_tuned_copies_and_with_no_collection(s
     try:
         watched = use_and_watch()
         let_the_workers_finish()
+        assert sum(each() is not None for each in watched) == 0
+    finally:
+        gc.enable()
+
+
+@pytest.mark.skipif(not choose_runtime("cpu").quantises, reason="needs a CPU with VNNI")
+def test_calibrating_int8_leaves_no_copy_behind(slide, monkeypatch):
+    monkeypatch.setattr(int8_engine, "MIN_PATCHES", 10)
+    model = resnet()
+    engine = engine_for(model.network, choose_runtime("cpu"))
+    watched = [weakref.ref(each) for each in tensors_within(model, engine)]
+    stages = []
+    gc.disable()
+    try:
+        ttt.predict(slide, model, REGION, device="cpu", progress=lambda update: stages.append(update.stage))
+        del model, engine
+        let_the_workers_finish()
+        assert "Calibrating" in stages
         assert sum(each() is not None for each in watched) == 0
     finally:
         gc.enable()

@@ -5,6 +5,7 @@ can undo them.
 """
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -137,9 +138,10 @@ def int8_blocks(network: Network, pixels: Tensor, autocast: torch.autocast) -> d
     def quantised(name: str) -> nn.Module:
         return _Int8Block(blocks[name], seen)
 
-    for convolution in (each for block in blocks.values() for each in main_path(block)):
-        convolution.register_forward_pre_hook(note)
-    list(parallel_map(watch, [pixels]))  # on one thread, so that no sum depends on the number of cores
+    with ExitStack() as hooks:  # left in place, they would hold the weights in a reference cycle
+        for convolution in (each for block in blocks.values() for each in main_path(block)):
+            hooks.enter_context(convolution.register_forward_pre_hook(note))
+        list(parallel_map(watch, [pixels]))  # on one thread, so that no sum depends on the number of cores
     return dict(parallel_map(quantised, reversed(blocks)))
 
 
