@@ -33,7 +33,7 @@ from napari_ttt.data.shape import PatchShape
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.progress import silent
 from napari_ttt.slides.annotations.shapes import Annotations, Shape
-from napari_ttt.tasks.simclr import nt_xent
+from napari_ttt.tasks.secondary import nt_xent
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.loop import Trainer, best_entry
 from napari_ttt.training.run import fit_model

@@ -205,9 +205,13 @@ class Session:
         self.compute([self.analysis.class_map_step, *map(self.analysis.score_step, columns)])
 
 
+class Known(dict):
+    __repr__ = object.__repr__  # a failing example would print every array
+
+
 @pytest.fixture(scope="module")
 def known():
-    return {}
+    return Known()
 
 
 @pytest.fixture(scope="module")

@@ -24,7 +24,7 @@ from napari_ttt.context.border import Borders
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.files import new_folder
 from napari_ttt.inference.patch_map import PatchMap
-from napari_ttt.models.model import Report
+from napari_ttt.models.history import Report
 from napari_ttt.models.reference import PROFILE_NAME, FeatureSample, Reference
 from napari_ttt.shift.likelihood import Likelihood
 from napari_ttt.shift.measure import Shift

@@ -25,7 +25,8 @@ from napari_ttt.analysis.work import Recipe, Selection, Trials
 from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.inference.patch_map import PatchMap
-from napari_ttt.models.model import Model, Report
+from napari_ttt.models.history import Report
+from napari_ttt.models.model import Model
 from napari_ttt.models.reference import FeatureSample
 from napari_ttt.shift.likelihood import Likelihood
 from napari_ttt.shift.measure import Shift

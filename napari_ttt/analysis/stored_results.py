@@ -117,7 +117,7 @@ class StoredResults:
         self.analysis = self.analysis.with_choices(**choices)
         self.analysis.borders  # noqa: B018  (says so if they cannot be used)
         if path.with_name(REFERENCE_FILE).exists():
-            self._reference = decode_reference(path.with_name(REFERENCE_FILE).read_bytes())
+            self._reference = _read_reference(path.with_name(REFERENCE_FILE))
             if self.analysis.reference_step:
                 self._put(self.analysis.reference_step, self._reference)
 
@@ -278,6 +278,13 @@ def _read_rival_sweep(path: Path, record: RunRecord, patches: SlidePatches) -> C
     recut = replace(patches, slide=patches.slide.allowing_coarse()).recut(model.config)
     sweep = read_sweep(table, recut, model, Borders.of(model.config, versus.centre_px, record.fill))
     return replace(sweep, name=versus.name, provenance=versus.provenance)
+
+
+def _read_reference(path: Path) -> Reference:
+    try:
+        return decode_reference(path.read_bytes())
+    except Error as error:
+        raise damaged(path, "it is cut short or garbled") from error
 
 
 def _read_evidence(record_path: Path) -> dict[str, np.ndarray]:

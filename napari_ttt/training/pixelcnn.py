@@ -13,8 +13,7 @@ from napari_ttt.data.shape import PatchShape
 from napari_ttt.errors import explaining_out_of_memory
 from napari_ttt.files import new_folder, require_vacant
 from napari_ttt.inference.runtime import Runtime, choose_runtime
-from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN, PixelCNNNetwork
-from napari_ttt.models.pixelcnn_file import write_pixelcnn
+from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN, PixelCNNNetwork, write_pixelcnn
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.shift.crops import CropScorer
 from napari_ttt.tasks.augment import flip, random_crops

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from napari_ttt.analysis.region import RegionAnalysis
     from napari_ttt.context.sweep import ContextSweep
     from napari_ttt.inference.patch_map import PatchMap
-    from napari_ttt.models.colour import Recolouring
+    from napari_ttt.models.colour import ColourTransform
 
 _CLASSES_READ_OUT = 3
 
@@ -37,7 +37,7 @@ _CLASSES_READ_OUT = 3
 class Pane:
     title: str = ""
     region_colours: Callable[[], np.ndarray] | None = None  # RGBA for each of the region's rows, or patches
-    colour_map: Recolouring | None = None  # to show the tissue through
+    colour_map: ColourTransform | None = None  # to show the tissue through
 
 
 @dataclass(frozen=True, eq=False)

@@ -126,12 +126,12 @@ def _remember(core: Core, request: ModelRequest, model: Model) -> None:
 def _load(
     request: ModelRequest, use: Callable[[ModelRequest, Model, Runtime], None], ask: Ask | None, job: Job
 ) -> None:
-    from napari_ttt.models.foreign.facts import MissingFacts
+    from napari_ttt.models.foreign.description import IncompleteDescription
 
     try:
         job.post(use, request, *request.load(job))
     except Error as error:
-        if ask and isinstance(error, MissingFacts):
+        if ask and isinstance(error, IncompleteDescription):
             job.post(ask, f"{error.cause}.", dict(error.known))
         elif ask and request.facts != {}:  # {} is a source that the user has just chosen, and has said nothing of
             job.post(ask, str(error), request.facts or {})
