@@ -12,7 +12,16 @@ on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 
 class Error(Exception):
-    """A failure that a user can cause. The message names the cause and the way out."""
+    """A failure that a user can cause. The message names the cause and the way out.
+
+    Examples
+    --------
+    >>> try:
+    ...     ttt.Region.box(0, 0, 0, 10)
+    ... except ttt.Error as error:
+    ...     print(error)
+    A region of 0 × 10 px has no area: give a positive width and height.
+    """
 
 
 def option_name(keyword: str) -> str:

@@ -33,6 +33,14 @@ def test_the_readmes_example_runs(capsys):
     assert "of 9 patches keep their class" in capsys.readouterr().out
 
 
+@pytest.mark.slow
+def test_the_python_pages_blocks_run_in_order(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(encoding="utf-8"), re.DOTALL)
+    exec("\n".join(blocks), {})
+    assert {path.name for path in tmp_path.iterdir()} == {"case", "case.html", "maps"}
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
+from numbers import Number
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,11 @@ def is_same(first: Any, second: Any) -> bool:
         return True
     if isinstance(first, np.ndarray) and isinstance(second, np.ndarray):
         return np.array_equal(first, second, equal_nan=True)
-    if type(first) is not type(second) and not (isinstance(first, int | float) and isinstance(second, int | float)):
+    if isinstance(first, Mapping) and isinstance(second, Mapping):
+        return first.keys() == second.keys() and all(is_same(first[key], second[key]) for key in first)
+    if isinstance(first, Number) and isinstance(second, Number):
+        return bool(first == second)
+    if type(first) is not type(second):
         return False
     if isinstance(first, SlidePatches):
         return is_same(_describe(first), _describe(second))
@@ -22,8 +27,6 @@ def is_same(first: Any, second: Any) -> bool:
         return all(
             is_same(getattr(first, each.name), getattr(second, each.name)) for each in fields(first) if each.compare
         )
-    if isinstance(first, Mapping):
-        return first.keys() == second.keys() and all(is_same(first[key], second[key]) for key in first)
     if isinstance(first, list | tuple):
         return len(first) == len(second) and all(map(is_same, first, second))
     return bool(first == second)

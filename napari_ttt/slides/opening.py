@@ -60,8 +60,27 @@ def open_slide(
 ) -> Slide:
     """Open a slide's file or DICOM folder, or an RGB array or a pyramid of them.
 
-    `mpp` (µm per level-0 pixel) overrides what the file records. `icc` converts its colour profile to sRGB.
-    `scene` counts from 1, and is the largest by default. `allow_coarse` lets much finer models run on it.
+    Parameters
+    ----------
+    source : path, array or list of arrays
+    mpp : float, optional
+        µm per level-0 pixel, in the place of what the file records.
+    icc : bool
+        Whether its colour profile is converted to sRGB.
+    scene : int, optional
+        Of a file with several, counted from 1. By default, the largest.
+    allow_coarse : bool
+        Whether a model that is over twice as fine may run on it.
+
+    Returns
+    -------
+    Slide
+        With `.name`, `.width`, `.height` and `.mpp`, which is None where it is unknown.
+
+    Examples
+    --------
+    >>> ttt.open_slide(slide.path, mpp=0.25).mpp
+    0.25
     """
     if isinstance(source, str | os.PathLike):
         path = _existing(source)

@@ -17,6 +17,20 @@ _NEEDS_CORNERS = "A region needs at least three corners, each a finite (x, y) pa
 
 @dataclass(frozen=True)
 class Region:
+    """An area of a slide, in level-0 pixels. A patch belongs to it when the patch's centre does.
+
+    Make one with ``Region.box(x, y, width, height)`` or ``Region.polygon(points, holes)``.
+
+    Parameters
+    ----------
+    geometry : shapely.Geometry
+
+    Examples
+    --------
+    >>> ttt.Region.box(300, 750, 450, 450).bounds
+    (300.0, 750.0, 750.0, 1200.0)
+    """
+
     geometry: shapely.Geometry
 
     @classmethod

@@ -42,8 +42,9 @@ def window(make_napari_viewer, qtbot):
     viewer.window.resize(1366, 768)
     _, dock = viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
     qtbot.wait(100)
+    workspace = plugin_for(viewer).workspace
     yield Driver(viewer, dock, qtbot)
-    plugin_for(viewer).workspace.cancel()
+    workspace.cancel()
 
 
 @pytest.fixture

@@ -32,9 +32,29 @@ _BEFORE_TEXT = b"\xef\xbb\xbf\xff\xfe\x00 \t\r\n"  # byte-order marks and white 
 
 
 def read_annotations(path: str | os.PathLike[str], slide: Slide, *, cropped: bool = True) -> Annotations:
-    """QuPath GeoJSON, or the XML of ASAP, ImageScope or HALO.
+    """Read QuPath's GeoJSON, or the XML of ASAP, ImageScope or HALO.
 
-    QuPath counts from the corner of the scanned part. Pass `cropped=False` for GeoJSON that counts from level 0's.
+    Parameters
+    ----------
+    path : path
+    slide : Slide
+        The one that they were drawn on.
+    cropped : bool
+        Whether GeoJSON counts from the corner of the scanned part, as QuPath's does, and not from level 0's.
+
+    Returns
+    -------
+    Annotations
+        With `.names`, `.region(name)` and `.labels(boxes, classes)`.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> outline = {"type": "Polygon", "coordinates": [[[0, 0], [90, 0], [0, 60]]]}
+    >>> shape = {"type": "Feature", "geometry": outline, "properties": {"classification": {"name": "Tumor"}}}
+    >>> _ = pathlib.Path("drawn.geojson").write_text(json.dumps(shape))
+    >>> ttt.read_annotations("drawn.geojson", slide).region("tumor").bounds
+    (0.0, 0.0, 90.0, 60.0)
     """
     path = Path(path).expanduser()
     try:
