@@ -1,6 +1,7 @@
 from .adaptation.api import adapt as adapt
 from .analysis.api import analyse as analyse
 from .analysis.loading import load_results as load_results
+from .cohort.runner import run_cohort as run_cohort
 from .context.sweep import ablate_context as ablate_context
 from .errors import Error as Error
 from .inference.prediction import predict as predict

@@ -1,28 +1,13 @@
 """The options that take a slide's region and its labels from annotations."""
 
 import re
-from argparse import ArgumentParser, Namespace, _ActionsContainer
+from argparse import ArgumentParser, _ActionsContainer
 from pathlib import Path
-from typing import NamedTuple
 
-import numpy as np
-
-from napari_ttt.data.annotation_files import annotations_file, log_account
 from napari_ttt.errors import Error
-from napari_ttt.models.model import Model
 from napari_ttt.names import name_key
-from napari_ttt.slides.annotations.reading import read_annotations
-from napari_ttt.slides.annotations.shapes import EVERYTHING_ELSE, Annotations
-from napari_ttt.slides.region import Region
-from napari_ttt.slides.slide import Slide
 
 _JOINED_PAIRS = re.compile(r"=[^=]*[,;][^=]*=")
-
-
-class Annotated(NamedTuple):
-    annotations: Annotations
-    mapping: dict[str, str | None]
-    region: Region | None
 
 
 def add_annotation_options(parser: ArgumentParser, place: _ActionsContainer) -> None:
@@ -45,21 +30,6 @@ def add_annotation_options(parser: ArgumentParser, place: _ActionsContainer) -> 
         action="store_true",
         help="GeoJSON counts from level 0's corner, not the scanned part's as in QuPath",
     )
-
-
-def annotations_for(slide: Slide, model: Model, options: Namespace) -> Annotated | None:
-    if options.annotations is None:
-        if options.class_map:
-            raise Error("--class-map names the classes of annotations: give --annotations too.")
-        return None
-    path = annotations_file(slide, options.annotations, len(options.slides))
-    annotations = read_annotations(path, slide, cropped=not options.no_crop)
-    mapping = parse_class_map(options.class_map)
-    annotations.require_on_slide()
-    annotations.labels(np.empty((0, 4)), model.classes, mapping)  # a misspelt class fails now, not after the work
-    region = None if mapping.get(EVERYTHING_ELSE) else annotations.region_for(model.classes, mapping)
-    log_account(annotations, model.classes, mapping, "Not scored")
-    return Annotated(annotations, mapping, region)
 
 
 def parse_class_map(pairs: list[str]) -> dict[str, str | None]:

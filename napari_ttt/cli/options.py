@@ -87,7 +87,8 @@ def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]])
         ]
         kind: dict[str, Any] = {"action": BooleanOptionalAction} if field.annotation is bool else {}
         if field.annotation is Path:
-            kind["type"], defaults = Path, []
+            kind["type"] = Path
+            defaults = []
         if get_origin(field.annotation) is Literal:
             kind["choices"] = get_args(field.annotation)
         group.add_argument(

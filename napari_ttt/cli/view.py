@@ -5,12 +5,11 @@ import sys
 from argparse import ArgumentParser, RawDescriptionHelpFormatter
 from pathlib import Path
 
-import napari_ttt
+import napari_ttt as ttt
 from napari_ttt.cli import COMMANDS
 from napari_ttt.cli.options import add_coarse_option, add_model_option, add_runtime_options
 from napari_ttt.errors import Error
 from napari_ttt.sample_data import DEFAULT_MODEL, DEFAULT_SAMPLE, SAMPLE_SLIDES
-from napari_ttt.slides.opening import open_slide
 
 
 def run(arguments: list[str]) -> int:
@@ -28,11 +27,11 @@ def run(arguments: list[str]) -> int:
     parser.add_argument("--scene", type=int, metavar="N", help="of a file with several (default: the largest)")
     add_coarse_option(parser)
     parser.add_argument("--results", type=Path, metavar="FOLDER", help="the slide's saved results, to reopen")
-    parser.add_argument("--version", action="version", version=napari_ttt.__version__)
+    parser.add_argument("--version", action="version", version=ttt.__version__)
     add_runtime_options(parser)
     options = parser.parse_args(arguments)
     path = options.slide or SAMPLE_SLIDES[DEFAULT_SAMPLE]
-    slide = open_slide(path, options.mpp, icc=options.icc, scene=options.scene, allow_coarse=options.allow_coarse)
+    slide = ttt.open_slide(path, options.mpp, icc=options.icc, scene=options.scene, allow_coarse=options.allow_coarse)
     if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
         raise Error(f"The viewer needs a screen and DISPLAY is not set: use ssh -X, or {', '.join(COMMANDS)}.")
     try:

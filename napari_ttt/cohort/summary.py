@@ -7,29 +7,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
+from napari_ttt.cohort.outcomes import SlideOutcome
 from napari_ttt.errors import Error
 from napari_ttt.files import claimed, explaining_unusable_paths, replacing
 from napari_ttt.names import name_key
 from napari_ttt.records import Record
-from napari_ttt.slides.cohort import Listed, PassedOver
+from napari_ttt.slides.cohort import PassedOver
 from napari_ttt.slides.slide import printable
 from napari_ttt.tables import as_cell_text, read_table, write_table
 
 _FIRST_COLUMNS = ("folder", "slide", "status", "error")
-_TEXT_COLUMNS = (*_FIRST_COLUMNS, "model", "reference")
+_TEXT_COLUMNS = (*_FIRST_COLUMNS, "model", "reference", "versus")
 _CLASS_COLUMNS = ("mm2_", "percent_")
 _ANY_FOLDERS = r"(?:[A-Za-z]:)?[\\/](?:[^\s\\/'\"]+[\\/])+"
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+([eE][-+]?\d+)?")
 Row = dict[str, str]
-
-
-class Outcome(NamedTuple):
-    slide: Listed
-    folder: Path
-    line: str  # what was done, or what went wrong
-    figures: Record | None = None  # None where it failed
 
 
 @dataclass(frozen=True)
@@ -56,22 +49,23 @@ class Summary:
             rows.append(row)
         return rows
 
-    def add(self, outcomes: Sequence[Outcome], passed_over: Sequence[PassedOver] = ()) -> None:
+    def add(self, outcomes: Sequence[SlideOutcome], passed_over: Sequence[PassedOver] = ()) -> None:
         """The rows of other slides stay, and so does that of a slide whose results outlast a failed rerun."""
         with claimed(self.path):
             table = _Table(self.read())
-            figures = [pair for outcome in outcomes for pair in (outcome.figures or {}).items()]
+            figures = [pair for outcome in outcomes for pair in outcome.figures.items()]
             table.restore_decimal_points({name for name, value in figures if isinstance(value, float)})
             for row in _skipped_rows(passed_over):
                 table.skip(row)
             for outcome in outcomes:
-                table.put(self._row(outcome), has_results=os.path.exists(outcome.folder / self.record_name))  # noqa: PTH110  (never raises)
+                has_results = os.path.exists(outcome.folder / self.record_name)  # noqa: PTH110  (never raises)
+                table.put(self._row(outcome), has_results=has_results)
             self._write(sorted(table.rows, key=lambda row: (not row["folder"], row["folder"])))
 
-    def _row(self, outcome: Outcome) -> Row:
-        row: Record = {"folder": outcome.folder.name, "slide": outcome.slide.name}
-        if outcome.figures is None:
-            error = without_folders(outcome.line, [outcome.slide.path, outcome.folder / "_", *self.given_paths])
+    def _row(self, outcome: SlideOutcome) -> Row:
+        row: Record = {"folder": outcome.folder.name, "slide": outcome.name}
+        if outcome.status == "failed":
+            error = without_folders(outcome.message, [outcome.path, outcome.folder / "_", *self.given_paths])
             row |= {"status": "failed", "error": error}
         else:
             row |= {"status": "done", "error": "", **outcome.figures}
@@ -108,7 +102,7 @@ class _Table:
             self.rows.append(row)
 
     def put(self, row: Row, *, has_results: bool) -> None:
-        row = {name if name in self._columns else self._spellings.get(name_key(name), name): row[name] for name in row}
+        row = {self._spelling_of(name): cell for name, cell in row.items()}
         earlier = self._by_slide.get(_key(row["slide"]))
         if earlier and earlier["status"].lower() == "skipped":
             self.rows.remove(earlier)
@@ -125,9 +119,17 @@ class _Table:
         earlier.update({name: "" for name in earlier if name.lower().startswith(_CLASS_COLUMNS)})
         earlier.update(row)
 
+    def _spelling_of(self, column: str) -> str:
+        """A user may have changed the case or the spacing of a column's name."""
+        return column if column in self._columns else self._spellings.get(name_key(column), column)
+
+
+def adaptation_cell(method: str, *, declined: bool) -> str:
+    return f"{method} (declined)" if declined else method
+
 
 def without_folders(text: str, paths: Iterable[Path]) -> str:
-    """The text with each path cut down to its last name, since a folder's name can identify a patient or a user.
+    """Cut each path in the text down to its last name, since a folder's name can identify a patient or a user.
 
     Where a path with spaces ends can be told only for these `paths` and their folders.
     """
@@ -155,4 +157,6 @@ def _key(cell: str) -> str:
 def _cell(value: object) -> str:
     if isinstance(value, str):
         return as_cell_text(printable(value))
-    return "" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else str(value)

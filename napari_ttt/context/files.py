@@ -14,7 +14,7 @@ from napari_ttt.context.sweep import ContextSweep
 from napari_ttt.data.patches import FilePatches
 from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.files import replacing, unused_path
-from napari_ttt.records import Record, read_json, write_record
+from napari_ttt.records import Record, read_json, write_sealed_record
 from napari_ttt.tables import BOX_COLUMNS, USUAL_DIGITS, as_cell_text, number_cell, probability_columns, write_table
 
 CONTEXT_FILES = (
@@ -26,6 +26,7 @@ CONTEXT_FILES = (
     "context.png",
     "context.json",
 )
+_CANCELLED_FOLDER = "cancelled"
 
 
 def write_context(
@@ -36,6 +37,7 @@ def write_context(
     position_columns = ["file"] if isinstance(first.patches, FilePatches) else list(BOX_COLUMNS)
     labelled = list(zip(sweeps, labels_for_each(sweeps, labels), strict=True))
     record = {**run, **first.provenance, **_describe(first), "fill": first.borders.fill}
+    record["is_partial"] = bool(first.is_missing.any())
     if isinstance(first.patches, SlidePatches):
         record["inked_patches"] = first.patches.inked_count
     for second in sweeps[1:]:
@@ -62,12 +64,15 @@ def write_context(
             rows = (row for each in labelled for row in _first_change_rows(*each))
             write_table(draft / "context-first-changes.csv", header, rows)
         plot_context(sweeps, labels).savefig(draft / "context.png", dpi=110)
-        write_record(draft / "context.json", record)
+        write_sealed_record(draft / "context.json", record)
 
 
-def cancelled_folder(folder: Path) -> Path:
-    """A new one, for the part of a sweep that was finished."""
-    return unused_path(folder, "cancelled")
+def write_cancelled(folder: Path, sweeps: Sequence[ContextSweep], labels: np.ndarray | None, run: Record) -> Path:
+    """Write what was finished before a cancel, and return where. It never takes the place of an earlier file."""
+    if any((folder / name).exists() for name in CONTEXT_FILES):
+        folder = unused_path(folder, _CANCELLED_FOLDER)
+    write_context(folder, sweeps, labels, run)
+    return folder
 
 
 def move_cancelled_aside(folder: Path) -> None:
@@ -75,7 +80,7 @@ def move_cancelled_aside(folder: Path) -> None:
     record = read_json(folder / CONTEXT_FILES[-1])
     if record is None or all(each.get("is_complete", True) for each in (record, record.get("versus", {}))):
         return
-    aside = cancelled_folder(folder)
+    aside = unused_path(folder, _CANCELLED_FOLDER)
     aside.mkdir()
     for name in CONTEXT_FILES:
         if (folder / name).exists():

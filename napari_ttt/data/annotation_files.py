@@ -13,17 +13,18 @@ _MAX_NAMES = 20
 
 
 def log_account(annotations: Annotations, classes: Sequence[str], mapping: ClassMap, fate: str) -> None:
-    """What the file gave, and the names that have no class, under their `fate`."""
+    """Log what the file gave, and the names that have no class, under their `fate`."""
     log = logging.getLogger("napari_ttt")
     log.info("%s", annotations.summary)
-    if unmatched := annotations.unmatched(classes, mapping):
+    unmatched = annotations.unmatched(classes, mapping)
+    if unmatched:
         more = f" and {len(unmatched) - _MAX_NAMES:,} more" if len(unmatched) > _MAX_NAMES else ""
         names = ", ".join(unmatched[:_MAX_NAMES])
         log.warning("%s, with no class in the model or %s: %s%s", fate, option_name("class_map"), names, more)
 
 
 def annotations_file(slide: Slide, given: Path, slide_count: int) -> Path:
-    """`slide_count` counts each scene."""
+    """Find the slide's file, where `given` is that file or a folder. `slide_count` counts each scene."""
     if given.is_dir():
         return annotation_file_for(slide, given)
     if not given.exists():
