@@ -20,10 +20,12 @@ from torch.nn import functional
 
 import napari_ttt as ttt
 from napari_ttt.context.accuracy import METRICS, metrics_by_size
+from napari_ttt.context.border import Borders
 from napari_ttt.context.files import write_context
-from napari_ttt.context.sweep import ContextSweep
+from napari_ttt.context.sweep import ContextSweep, run_sweep
 from napari_ttt.data.labelled import read_labelled
 from napari_ttt.inference.runtime import choose_runtime
+from napari_ttt.models.identity import ModelIdentity
 from napari_ttt.sample_data import SAMPLE_SLIDES
 
 SHARED_PATCHES = 400  # a transformer at 224 px costs twenty times as much
@@ -85,7 +87,8 @@ def paper(data, out):
     runtime, model, rows = choose_runtime(), ttt.load_model("lymph-node"), []
 
     def sweep_of(model, patches, fill="black"):
-        return ContextSweep.empty(patches.patches, model, 32, fill).run(runtime, labels=patches.labels)
+        blank = ContextSweep.blank(patches.patches, ModelIdentity.of(model), Borders.of(model.config, 32, fill))
+        return run_sweep(blank, model, runtime, labels=patches.labels)
 
     listed = read_labelled(data / "pcam/labels.csv", model.classes)
     stains, splits = np.array([Path(path).parts[-4:-2] for path in listed.patches.paths]).T
@@ -99,7 +102,7 @@ def paper(data, out):
         foreign_models.dinov2_at_224(listed.subset((splits == "train") & (stains == "pink")), runtime), few
     )
     rows.append(describe("DINOv2-small, pink, black", transformer, few.labels))
-    write_context(out, controls["black"].beside(transformer), few.labels, {})
+    write_context(out, [controls["black"], transformer], few.labels, {})
     table("At full context, and the largest drop", ["", "Patches", *METRICS, "Consistent", "Swinging"], rows)
     print(f"\n{controls['black'].stability.swinging_in_both(transformer.stability)} patches swing in both models.")
 

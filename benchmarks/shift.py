@@ -26,7 +26,6 @@ from napari_ttt.shift.likelihood import likelihood_of
 from napari_ttt.shift.maps import Novelty
 from napari_ttt.shift.measure import compare
 from napari_ttt.shift.reference import profile_reference
-from napari_ttt.shift.sampling import classify_and_survey
 from napari_ttt.tasks.shifts import SIMULATED_SHIFTS, blur, simulate
 
 SIZES = (8, 16, 64, 256)
@@ -74,12 +73,13 @@ def track_accuracy(sets, runtime):
         pixels = load_pixels(data.patches, runtime.device)
 
         def examine(patches, model=model, labels=data.labels):
-            probabilities, seen = classify_and_survey(patches, model.network, runtime)
+            outputs = engine_for(model.network, runtime).classify(patches, model.network.layers)
+            sample = FeatureSample(outputs.features, outputs.strata, len(patches))
             shift, likelihood = (
-                compare(seen, profile_reference(model), model),
+                compare(sample, profile_reference(model), model),
                 likelihood_of(patches, model.pixelcnn, runtime),
             )
-            accuracy = np.mean(probabilities.argmax(1) == labels)
+            accuracy = np.mean(outputs.probabilities.argmax(1) == labels)
             return accuracy, shift.score, shift.adjusted_score, shift.ratio, likelihood.score
 
         conditions = [(shift, severity) for shift in SIMULATED_SHIFTS for severity in SEVERITIES]

@@ -9,7 +9,7 @@ import pytest
 from support import assert_parity, plain_patches, plain_probabilities
 
 import napari_ttt as ttt
-from napari_ttt.analysis import writers
+from napari_ttt.analysis import map_files
 from napari_ttt.cli import main
 
 BOX = (400, 800, 372, 372)
@@ -27,6 +27,7 @@ def run(command, *slides, out, options=IN_BOX):
 
 
 @pytest.mark.parametrize("name", ["colorectal", "lymph-node"])
+@pytest.mark.slow
 def test_predict_is_at_parity_on_a_scanners_slide(data, tmp_path, name):
     slide, model = ttt.open_slide(data / "slides/CMU-1-Small-Region.svs"), ttt.load_model(name)
     assert run("predict", slide.path, out=tmp_path, options=["--model", name]) == 0
@@ -34,6 +35,7 @@ def test_predict_is_at_parity_on_a_scanners_slide(data, tmp_path, name):
     assert_parity(rows[:, 4:], plain_probabilities(model, plain_patches(slide, model, rows[:, :4].astype(int))))
 
 
+@pytest.mark.slow
 def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymph_node):
     region, folder = ttt.Region.box(*BOX), tmp_path / "hgsc-nest"
     adapting = [*IN_BOX, "--adapt", "ttt-simclr", "--steps", "2", "--step-size", "1e-2", "--seed", "4"]
@@ -80,13 +82,13 @@ def test_nothing_is_overwritten_unasked(tmp_path, nest, capsys):
 
 
 def test_a_full_disk_leaves_earlier_results_whole(tmp_path, nest, monkeypatch, capsys):
-    def fill_up(whole, fractional):
+    def fill_up(*_):
         yield [1, 2, 3]
         raise OSError(28, "No space left on device")
 
     assert run("predict", nest.path, out=tmp_path) == 0
     before = {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()}
-    monkeypatch.setattr(writers, "numeric_rows", fill_up)
+    monkeypatch.setattr(map_files, "numeric_rows", fill_up)
     assert run("predict", nest.path, out=tmp_path, options=[*IN_BOX, "--overwrite"]) == 1
     assert "No space left on device" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()} == before
@@ -106,6 +108,7 @@ def test_bad_options_end_in_one_line(tmp_path, nest, capsys, options, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_commands_run_without_qt_napari_or_a_network(tmp_path, nest):
     code = (
         "import sys; sys.modules.update(qtpy=None, napari=None)\n"

@@ -230,6 +230,7 @@ except ttt.Error as error:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no such limit")
+@pytest.mark.slow
 def test_slides_open_up_to_the_systems_hard_limit_which_is_then_named(nest):
     printed = subprocess.check_output([sys.executable, "-c", MANY_OPEN, small_slide(nest, "a.tif")], text=True)
     assert int(printed.split()[0]) > 150 and "raise the system's limit" in printed

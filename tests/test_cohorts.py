@@ -4,7 +4,6 @@ import shutil
 import subprocess
 import sys
 import time
-from argparse import Namespace
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,11 +12,11 @@ import distributed
 import numpy as np
 import psutil
 import pytest
-from cohort_support import run, summary_rows
-from support import damage_tile, write_slide
+from cohort_support import run, small_slide, summary_rows
+from support import damage_tile, feature, plain_patches, write_patches, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.cli.cluster import claim_one, connected, spread
+from napari_ttt.cohort.cluster import Cluster, claim_one, connected, spread
 from napari_ttt.slides.cohort import list_slides
 
 
@@ -149,14 +148,47 @@ def test_a_rerun_adds_what_was_lacking(cohort, nest):
     assert run(torn, "--geojson") == 0 and Path("out/d/predictions.geojson").exists()
 
 
-def test_local_workers_give_the_same_results(cohort):
+@pytest.mark.slow
+def test_local_workers_give_the_same_results_errors_and_notes(cohort, nest, capsys):
     (cohort / "broken.svs").write_text("hello")
-    assert run(cohort, command="shift", out="here") == run(cohort, "--workers", 2, command="shift", out="there") == 1
+    Path("drawn").mkdir()
+    for name in ("a", "c"):
+        Path(f"drawn/{name}.geojson").write_text(json.dumps([feature("tumour", 0, 0, 400), feature("fat", 450, 0, 99)]))
+    small_slide(nest, cohort / "unscaled.tiff", mpp=None)
+    options = [cohort, "--annotations", "drawn"]
+    assert run(*options, command="shift", out="here") == 1
+    here = capsys.readouterr().err
+    assert run(*options, "--workers", 2, command="shift", out="there") == 1
+    there = capsys.readouterr().err
     assert tables("there") == tables("here")
+    assert "pass --missing-mpp" in summary("there", "shift")["unscaled"]["error"]
+    assert there.count("or --class-map: fat") == here.count("or --class-map: fat") == 2
 
 
+@pytest.mark.slow
+def test_context_and_report_run_on_a_scheduler_and_resume(cohort, nest, lymph_node):
+    write_patches(Path("patches"), plain_patches(nest, lymph_node, np.array([[400, 900, 186, 186]])))
+    sweep = ["context", [cohort / "a.tiff", "patches"], "lymph-node"]
+    report = ["report", [cohort / "a.tiff", "lost.svs"], "lymph-node", "there"]
+    region = ttt.Region.box(100, 100, 130, 130)
+    ttt.run_cohort(*sweep, "here", centre=90)
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
+        address = cluster.scheduler_address
+        updates = []
+        swept = ttt.run_cohort(*sweep, "there", centre=90, scheduler=address, progress=updates.append)
+        assert tables("there") == tables("here")
+        assert [slide.folder for slide in swept.done] == [Path("there/a"), Path("there/patches")]
+        assert updates[-1][1:3] == (2, 2)
+        first, again = (ttt.run_cohort(*report, region=region, scheduler=address) for _ in range(2))
+    assert [slide.status for slide in first.slides] == ["done", "failed"]
+    assert [run.done[0].was_already_done for run in (first, again)] == [False, True]
+    assert Path("there/a/report.html").is_file()
+
+
+@pytest.mark.slow
 def test_a_local_cluster_listens_on_loopback_and_only_with_its_keys():
-    with connected(1, None) as client:
+    with connected(Cluster(workers=1)) as client:
         family = [psutil.Process(), *psutil.Process().children(recursive=True)]
         addresses = {
             each.laddr.ip for process in family for each in process.net_connections() if each.status == "LISTEN"
@@ -165,6 +197,7 @@ def test_a_local_cluster_listens_on_loopback_and_only_with_its_keys():
         assert client.scheduler.address.startswith("tls://")
 
 
+@pytest.mark.slow
 def test_a_worker_killed_mid_run_costs_no_slide(cohort, nest):
     for number in range(5):
         write_slide(cohort / f"more-{number}.tiff", nest.read(0, 100 * number, 1400, 1000))
@@ -190,21 +223,24 @@ def test_a_worker_killed_mid_run_costs_no_slide(cohort, nest):
     assert tables("there") == tables("here")
 
 
+@pytest.mark.slow
 def test_a_slide_that_kills_its_workers_fails_alone():
     prepare = functools.partial(eval, "lambda number: __import__('os')._exit(1) if number == 7 else 2 * number", {})
-    found = dict(spread(prepare, [6, 7, 8], Namespace(workers=1, scheduler=None)))
+    found = dict(spread(prepare, [6, 7, 8], Cluster(workers=1)))
     assert (found[6], found[8]) == (12, 16) and "died each time" in str(found[7])
 
 
+@pytest.mark.slow
 def test_an_adaptive_cluster_with_no_workers_gets_work():
     prepare = functools.partial(eval, "lambda number: 2 * number", {})
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=0, threads_per_worker=1, **loopback) as cluster:
         cluster.adapt(minimum=0, maximum=1, interval="100ms", wait_count=50)
-        found = dict(spread(prepare, [1, 2, 3], Namespace(workers=None, scheduler=cluster.scheduler_address)))
+        found = dict(spread(prepare, [1, 2, 3], Cluster(scheduler=cluster.scheduler_address)))
     assert found == {1: 2, 2: 4, 3: 6}
 
 
+@pytest.mark.slow
 def test_a_lost_scheduler_is_one_error_and_finished_slides_stay(cohort, monkeypatch, capsys):
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
@@ -218,7 +254,7 @@ def test_a_lost_scheduler_is_one_error_and_finished_slides_stay(cohort, monkeypa
             cluster.close()
             yield from results
 
-        monkeypatch.setattr("napari_ttt.cli.cohort.spread", closing_after_one)
+        monkeypatch.setattr("napari_ttt.cohort.runner.spread", closing_after_one)
         assert run(cohort, "--scheduler", cluster.scheduler_address) == 1
     (line,) = (line for line in capsys.readouterr().err.splitlines() if line.startswith("napari-ttt"))
     assert "scheduler was lost" in line
@@ -232,9 +268,8 @@ def test_linked_folders_are_followed_once(cohort, tmp_path):
     assert [each.path.as_posix() for each in list_slides([Path("linked")])] == ["linked/case/c.tiff"]
 
 
+@pytest.mark.slow
 def test_workers_share_out_the_gpus(tmp_path):
-    code = (
-        "import sys, pathlib; from napari_ttt.cli.cluster import claim_one; claim_one('xy', pathlib.Path(sys.argv[1]))"
-    )
+    code = "import sys, pathlib, napari_ttt.cohort.cluster as c; c.claim_one('xy', pathlib.Path(sys.argv[1]))"
     subprocess.run([sys.executable, "-c", code, tmp_path], check=True)  # its claim ends with it
     assert np.array_equal([claim_one("xy", tmp_path) for _ in range(5)], [0, 1, 0, 1, 0])

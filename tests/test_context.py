@@ -18,11 +18,12 @@ from napari_ttt.context import sweep as sweeping
 from napari_ttt.context.accuracy import first_changes_by_outcome, label_metrics
 from napari_ttt.context.border import Borders
 from napari_ttt.context.stability import stability_of
-from napari_ttt.context.sweep import ContextSweep, companion
+from napari_ttt.context.sweep import ContextSweep, companion, run_sweep
 from napari_ttt.data.patches import LoadedPatches
 from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.config import Resize, ResizeArguments, ToTensor
+from napari_ttt.models.identity import ModelIdentity
 
 REGION = ttt.Region.box(400, 900, 250, 125)
 
@@ -30,6 +31,10 @@ REGION = ttt.Region.box(400, 900, 250, 125)
 @pytest.fixture(scope="module")
 def sweep(nest, lymph_node):
     return ttt.ablate_context(nest, lymph_node, REGION)
+
+
+def blank_sweep(patches, model):
+    return ContextSweep.blank(patches, ModelIdentity.of(model), Borders.of(model.config))
 
 
 def crop_and_pad(images, border):
@@ -65,7 +70,7 @@ def test_a_resized_input_follows_the_papers_mapping(nest, lymph_node, sweep):
     expected = np.array([plain_probabilities(model, crop_and_pad(resized, h)) for h in (*range(0, 71, 7), 75, 74)])
     assert np.abs(expected[-1] - expected[-2]).min() > 1e-4
     plain, labelled = (
-        ContextSweep.empty(LoadedPatches(pixels), model).run(choose_runtime(precision="fp32"), labels=each)
+        run_sweep(blank_sweep(LoadedPatches(pixels), model), model, choose_runtime(precision="fp32"), labels=each)
         for each in (None, labels)
     )
     assert plain.context_px.tolist() == [*range(32, 0, -3), 0]
@@ -101,7 +106,7 @@ def test_statistics_match_a_plain_loop(classes, seed):
         sizes = np.flatnonzero(is_done[:, patch])
         flips = [b for a, b in itertools.pairwise(sizes) if labels[a, patch] != labels[b, patch]]
         assert (found.changes[patch], found.first_change[patch]) == (len(flips), (flips or [-1])[0])
-        assert found.kinds[patch] == (min(len(flips), 2) if len(sizes) else -1)
+        assert found.categories[patch] == (min(len(flips), 2) if len(sizes) else -1)
         assert found.second_class[patch] == (labels[flips[0], patch] if flips else -1)
 
 
@@ -141,11 +146,11 @@ def test_a_cancel_keeps_whole_sizes_and_a_second_run_finishes(sweep, lymph_node)
         if step.done >= 3 * len(sweep.patches):
             raise KeyboardInterrupt
 
-    partial = ContextSweep.empty(sweep.patches, lymph_node)
+    kept = []
     with pytest.raises(KeyboardInterrupt):
-        partial.run(choose_runtime(), cancel)
-    assert partial.finished_sizes().context_px.tolist() == [32, 16, 0]
-    assert np.array_equal(partial.run(choose_runtime()).probabilities, sweep.probabilities)
+        run_sweep(blank_sweep(sweep.patches, lymph_node), lymph_node, choose_runtime(), cancel, keep=kept.append)
+    assert kept[-1].finished_sizes().context_px.tolist() == [32, 16, 0]
+    assert np.array_equal(run_sweep(kept[-1], lymph_node, choose_runtime()).probabilities, sweep.probabilities)
 
 
 def test_each_patch_is_read_once_in_little_memory(nest, tiny, monkeypatch):
@@ -194,8 +199,10 @@ def test_the_command_on_labelled_patches(nest, lymph_node, sweep, tmp_path):
     assert main([*command, "--adapt", "reinhard"]) == 0
     folder = tmp_path / "out/data"
     sizes = [row for row in rows_of(folder / "context-sizes.csv") if row["model"] == "lymph-node"]
-    accuracies = (sweep.probabilities.argmax(2) == labels).mean(1)
-    np.testing.assert_allclose([float(row["accuracy_gap"]) for row in sizes], accuracies - accuracies[0], atol=0.13)
+    plain = np.array([plain_probabilities(lymph_node, crop_and_pad(pixels, border)) for border in range(33)])
+    accuracies = (plain.argmax(2) == labels).mean(1)
+    assert np.ptp(accuracies) > 0
+    np.testing.assert_allclose([float(row["accuracy_gap"]) for row in sizes], accuracies - accuracies[0], atol=1e-6)
     patches = {(row["model"], row["file"]): row["stability"] for row in rows_of(folder / "context-patches.csv")}
     once = sum(int(row["patches"]) for row in rows_of(folder / "context-first-changes.csv"))
     assert once == list(patches.values()).count("changed once")
@@ -205,5 +212,10 @@ def test_the_command_on_labelled_patches(nest, lymph_node, sweep, tmp_path):
         if model == "reinhard"
     )
     assert json.loads((folder / "context.json").read_text())["versus"]["swinging_in_both"] == both
+    (row,) = rows_of(tmp_path / "out/context-summary.csv")
+    own = [stability for (model, _), stability in patches.items() if model == "lymph-node"]
+    assert (row["patches"], row["versus"], int(row["swinging"])) == ("8", "reinhard", own.count("swinging"))
+    assert float(row["consistent_share"]) == own.count("stable") / 8
     assert main([*command, "--overwrite", "--centre", "92"]) == 0
+    assert rows_of(tmp_path / "out/context-summary.csv")[0]["versus"] == ""
     assert not (folder / "context-versus.csv").exists()

@@ -8,8 +8,6 @@ import pytest
 from support import FORMAT_1, assert_is_stored_map, stored_table
 
 import napari_ttt as ttt
-from napari_ttt.analysis.records import runs_on
-from napari_ttt.analysis.reopening import read_results
 from napari_ttt.cli import main
 
 ANSWERS = json.loads((FORMAT_1 / "answers.json").read_text())
@@ -60,23 +58,25 @@ def test_a_bundled_model_is_still_the_one_that_stored_results_name(name):
 def test_a_commands_map_opens_on_a_renamed_copy_of_its_slide(tmp_path, trained, folder):
     copy = shutil.copy(FORMAT_1 / "slides" / SLIDES[folder], tmp_path / f"renamed-{SLIDES[folder]}")
     slide = ttt.open_slide(copy, mpp=0.97)
-    results = read_results(runs_on(slide, FORMAT_1 / "command-results"), slide, trained)
-    assert_is_stored_map(results.whole, FORMAT_1 / "command-results" / folder)
+    results = ttt.load_results(FORMAT_1 / "command-results", slide, trained)
+    assert_is_stored_map(results.slide_map, FORMAT_1 / "command-results" / folder)
 
 
 def test_results_are_refused_on_another_slide_of_their_size(slide):
     other = ttt.open_slide(slide.read(0, 0, slide.width, slide.height)[::-1], mpp=0.97)
     with pytest.raises(ttt.Error, match="another slide"):
-        runs_on(other, FORMAT_1 / "command-results/tiled")
+        ttt.load_results(FORMAT_1 / "command-results/tiled", other)
 
 
 def test_a_commands_shift_map_and_sweep_open(slide, trained):
     folder = FORMAT_1 / "command-results/tiled"
-    results = read_results(runs_on(slide, folder), slide, trained)
+    results = ttt.load_results(folder, slide, trained)
     boxes, values = stored_table(folder / "shift-map.csv")
-    assert np.array_equal(results.shift_map.patches.boxes, boxes)
-    np.testing.assert_allclose(np.column_stack(list(results.shift_map.columns.values())), values, rtol=1e-6)
-    (sweep,) = (sweep for region in results.regions for sweep in region.sweeps.values())
+    assert np.array_equal(results.slide_map.boxes, boxes)
+    np.testing.assert_allclose(
+        np.c_[results.slide_map["shift"], results.slide_map["log_likelihood"]], values, rtol=1e-6
+    )
+    (sweep,) = (sweep for region in results.regions for sweep in region.sweeps)
     _, values = stored_table(folder / "context.csv")
     assert sweep.is_complete
     for size, probabilities in zip(sweep.context_px, sweep.probabilities, strict=True):
@@ -91,6 +91,15 @@ def test_a_rerun_finds_the_results_done_and_leaves_them_alone(tmp_path, capsys, 
     assert "Already done" in capsys.readouterr().out
     for stored in (FORMAT_1 / "command-results/tiled").iterdir():
         assert (out / "tiled" / stored.name).read_bytes() == stored.read_bytes()
+
+
+def test_a_stored_sweep_whose_settings_are_not_all_known_is_left_alone(tmp_path):
+    out = shutil.copytree(FORMAT_1 / "command-results", tmp_path / "out")
+    given = (FORMAT_1 / "slides/tiled.tiff", FORMAT_1 / "trained", out)
+    (outcome,) = ttt.run_cohort("context", *given, region=ttt.Region.box(64, 64, 128, 96), centre=32).failed
+    assert "lacks some of its settings" in outcome.message
+    stored = {path.name: path.read_bytes() for path in (FORMAT_1 / "command-results/tiled").iterdir()}
+    assert {path.name: path.read_bytes() for path in outcome.folder.iterdir()} == stored
 
 
 def test_a_rerun_says_where_the_stored_map_holds_ink(tmp_path, capsys):

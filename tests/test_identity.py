@@ -13,12 +13,10 @@ from slide_writers import write_aperio, write_dicom, write_mirax, write_ndpi, wr
 from support import damage_tile, tiny_model, write_slide
 
 import napari_ttt as ttt
+from napari_ttt.analysis.basis import Basis
 from napari_ttt.analysis.records import read_run
-from napari_ttt.analysis.map_files import describe_run
 from napari_ttt.records import write_record
 from napari_ttt.slides.opening import count_scenes
-
-OPTIONS = {"stride": 32, "tissue_only": True, "device": "cpu", "precision": "fp32"}
 
 
 def write_pyramid_of_dicoms(path, pixels):
@@ -50,7 +48,7 @@ def written(folder, name, pixels):
 
 
 def record_of(slide, model, path, region=None, **changes):
-    record = describe_run(slide, model, OPTIONS, region)
+    record = Basis.of(slide, model).record(region)
     record["slide"] |= changes
     write_record(path, record)
     return read_run(path)
@@ -166,7 +164,7 @@ def test_a_record_of_over_100_mb_is_read_back(nest, tiny, tmp_path):
     region = ttt.Region.box(1, 2, 30, 40)
     with (tmp_path / "run.json").open("w") as file:
         file.write(" " * 101_000_000)
-        json.dump(describe_run(nest, tiny, OPTIONS, region), file)
+        json.dump(Basis.of(nest, tiny).record(region), file)
     assert read_run(tmp_path / "run.json").region == region
     (tmp_path / "run.json").unlink()
 
@@ -174,7 +172,6 @@ def test_a_record_of_over_100_mb_is_read_back(nest, tiny, tmp_path):
 def test_a_record_gives_the_precision_that_ran(nest, tiny):
     exacting = tiny_model()
     exacting.network.needs_fp32 = True
-    asked = {**OPTIONS, "precision": "bf16"}
     for model, precision in ((tiny, "bf16"), (exacting, "fp32")):
-        record = describe_run(nest, model, asked)
+        record = ttt.predict(nest, model, ttt.Region.box(600, 600, 200, 200), device="cpu", precision="bf16").provenance
         assert (record["precision"], record["class_map_precision"]) == (precision, precision)

@@ -168,7 +168,10 @@ def test_raising_from_progress_cancels(nest, tiny):
 
 def test_changes_and_areas_are_counted(nest, tiny):
     patches = select_patches(nest, tiny.config, ttt.Region.box(0, 0, 640, 128), None, False)
-    before, after = (PatchMap(patches, ["a", "b"], np.eye(2)[labels]) for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1]))
+    before, after = (
+        PatchMap(patches, {"probabilities": np.eye(2)[labels][:, None]}, ["a", "b"])
+        for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1])
+    )
     assert describe_changes(before, after) == "Adapting changed 3 of 5 patches, mostly a → b."
     assert describe_changes(before, before) == "Adapting changed none of 5 patches."
     np.testing.assert_allclose(before.areas_mm2, [2 * 0.064**2, 3 * 0.064**2])

@@ -13,11 +13,11 @@ from cohort_support import run, small_slide, summary_rows
 from support import damage_tile, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.cli import predict
-from napari_ttt.cohort.summary import Outcome, Summary
-from napari_ttt.context.sweep import ContextSweep
+from napari_ttt.cohort.commands import context, predict
+from napari_ttt.cohort.outcomes import SlideOutcome
+from napari_ttt.cohort.summary import Summary
+from napari_ttt.context.sweep import run_sweep
 from napari_ttt.files import draft_in, require_writable
-from napari_ttt.slides.cohort import Listed
 
 SWEEP = ["--centre", 90, "--region", 0, 0, 300, 300]
 
@@ -79,25 +79,25 @@ def test_a_slide_that_was_copied_again_is_not_done(nest, capsys):
 
 
 @pytest.mark.parametrize(("command", "kept"), [("report", "report.json"), ("context", "context-versus.csv")])
-def test_a_lone_file_of_a_result_is_not_replaced(command, kept):
+def test_a_lone_file_of_a_result_is_set_aside(command, kept):
     Path("out/a").mkdir(parents=True)
     Path("out/a", kept).write_text("mine")
-    assert run("a.tif", command=command) == 1
-    assert contents() == {Path("out/a", kept): b"mine"}
+    assert run("a.tif", "--region", 100, 100, 130, 130, command=command) == 0
+    assert Path("out/a", kept.replace(".", ".earlier-1.")).read_text() == "mine"
 
 
 def test_context_runs_again_after_ctrl_c(monkeypatch, capsys):
-    sweep, sweeps = ContextSweep.run, []
+    sweeps = []
 
-    def cancelling_the_second(self, runtime, progress, labels):
+    def cancelling_the_second(start, model, runtime, progress, labels, keep):
         def cancel(step):
             if len(sweeps) == 2 and step.done:
                 raise KeyboardInterrupt
 
-        sweeps.append(self)
-        return sweep(self, runtime, cancel, labels)
+        sweeps.append(start)
+        return run_sweep(start, model, runtime, cancel, labels, keep)
 
-    monkeypatch.setattr(ContextSweep, "run", cancelling_the_second)
+    monkeypatch.setattr(context, "run_sweep", cancelling_the_second)
     assert run("a.tif", "007.tif", *SWEEP, command="context") == 130
     part = Path("out/007/context.csv").read_bytes()
     assert run("a.tif", "007.tif", *SWEEP, command="context") == 0
@@ -110,12 +110,13 @@ def test_context_runs_again_after_ctrl_c(monkeypatch, capsys):
 
 
 @pytest.mark.parametrize("command", ["context", "report"])
-def test_the_precision_that_ran_is_printed(monkeypatch, capsys, command):
+def test_the_precision_that_ran_is_told_and_a_rerun_accepts_it(command):
     model = ttt.load_model("lymph-node")
     model.network.needs_fp32 = True
-    monkeypatch.setattr("napari_ttt.cli.slide_runs.given_model", lambda _: model)
-    assert run("a.tif", "--region", 0, 0, 150, 150, "--device", "cpu", "--precision", "bf16", command=command) == 0
-    assert capsys.readouterr().out.endswith("(CPU, fp32).\n")
+    keywords = {"region": ttt.Region.box(0, 0, 150, 150), "device": "cpu", "precision": "bf16"}
+    first, again = (ttt.run_cohort(command, "a.tif", model, "out", **keywords).slides[0] for _ in range(2))
+    assert first.message.endswith("(CPU, fp32).")
+    assert again.was_already_done
 
 
 def test_a_second_command_waits_for_its_slide_and_replaces_nothing(monkeypatch, capsys):
@@ -144,7 +145,9 @@ def test_a_second_command_waits_for_its_slide_and_replaces_nothing(monkeypatch, 
 
 def test_writers_side_by_side_lose_no_row():
     def add(number):
-        outcome = Outcome(Listed(Path(f"{number}.svs")), Path(f"out/{number}"), "", {"patches": number})
+        outcome = SlideOutcome(
+            str(number), Path(f"{number}.svs"), Path(f"out/{number}"), "done", "", {"patches": number}
+        )
         Summary(Path("out/predict-summary.csv"), "run.json", []).add([outcome])
 
     with ThreadPoolExecutor(8) as threads:
@@ -165,6 +168,7 @@ def test_a_summary_that_a_spreadsheet_saved_keeps_its_rows_and_notes():
     assert [row["error"] for row in own] == ["total", "mean"]
 
 
+@pytest.mark.slow
 def test_a_killed_runs_draft_and_claim_go_and_a_live_draft_stays():
     assert run("a.tif") == 0
     Path("out/a/.draft-notes").mkdir()

@@ -19,9 +19,6 @@ from hypothesis import strategies as st
 from support import feature, write_leica, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.analysis.records import runs_on
-from napari_ttt.analysis.reopening import read_results
-from napari_ttt.analysis.slide_results import write_results
 from napari_ttt.cli import main
 from napari_ttt.files import folder_name
 
@@ -37,16 +34,12 @@ def written(nest, tmp_path_factory):
     return out / "hgsc-nest"
 
 
-def reopen(folder, slide, model):
-    return read_results(runs_on(slide, folder), slide, model)
-
-
 def test_the_commands_folder_reads_back(written, nest, lymph_node, tmp_path):
     renamed = ttt.open_slide(shutil.copy(nest.path, tmp_path / "renamed.tif"))
-    results, region = reopen(written.parent, renamed, lymph_node), ttt.Region.box(*BOX)
+    results, region = ttt.load_results(written.parent, renamed, lymph_node), ttt.Region.box(*BOX)
     (found,) = results.regions
     ((adaptation,), (sweep,)), adapted = (
-        (found.adaptations, found.sweeps.values()),
+        (found.adaptations, found.sweeps),
         ttt.adapt(nest, lymph_node, region, "reinhard"),
     )
     assert found.region.geometry.equals(region.geometry) and adaptation.report == adapted.report
@@ -56,16 +49,16 @@ def test_the_commands_folder_reads_back(written, nest, lymph_node, tmp_path):
     np.testing.assert_allclose(
         sweep.probabilities, ttt.ablate_context(nest, lymph_node, region, centre=90).probabilities, atol=1e-6
     )
-    np.testing.assert_allclose(
-        results.shift_map.columns["shift"], ttt.map_shift(nest, lymph_node, region).values, rtol=1e-5
-    )
+    np.testing.assert_allclose(found.scores["shift"], ttt.map_shift(nest, lymph_node, region).values, rtol=1e-5)
 
 
 def test_a_table_that_a_spreadsheet_sorted_and_saved_reads_the_same(written, nest, lymph_node, tmp_path):
     path = shutil.copytree(written, tmp_path / "copy") / "predictions.csv"
     header, *rows = path.read_text().replace(",", ";").replace(".", ",").splitlines()
     path.write_bytes("\r\n".join(["Case 7", "", header.upper(), *rows[::-1], ";;;;;"]).encode("utf-8-sig"))
-    first, second = (reopen(each, nest, lymph_node).regions[0].adaptations[0].after for each in (written, path.parent))
+    first, second = (
+        ttt.load_results(each, nest, lymph_node).regions[0].adaptations[0].after for each in (written, path.parent)
+    )
     assert np.array_equal(first.probabilities, second.probabilities) and np.array_equal(first.boxes, second.boxes)
 
 
@@ -77,22 +70,21 @@ def test_a_reopened_map_keeps_the_record_of_how_it_was_made(nest, lymph_node, tm
         == 0
     )
     assert [json.loads((tmp_path / f"out/{name}/run.json").read_text())["slide"]["mpp"] for name in "ab"] == [0.6, 0.5]
-    results = reopen(tmp_path / "out/a", ttt.open_slide(unscaled, 0.6), lymph_node)
-    results.options |= {"device": "cpu", "precision": "bf16"}
-    write_results(tmp_path / "again", results)
+    results = ttt.load_results(tmp_path / "out/a", ttt.open_slide(unscaled, 0.6), lymph_node)
+    results.save(tmp_path / "again")
     assert json.loads((tmp_path / "again/run.json").read_text())["precision"] == "fp32"
 
 
 def test_another_slide_and_a_newer_format_are_refused(written, nest, lymph_node, tmp_path, capsys):
     namesake = ttt.open_slide(write_slide(tmp_path / nest.path.name, nest.read(0, 0, 1500, 1500)[::-1]))
     with pytest.raises(ttt.Error, match="of another slide"):
-        reopen(written, namesake, lymph_node)
+        ttt.load_results(written, namesake, lymph_node)
     assert main(["report", str(namesake.path), *OPTIONS, "--out", str(written.parent)]) == 1
     assert "another slide of this name" in capsys.readouterr().err
     path = shutil.copytree(written, tmp_path / "copy") / "run.json"
     path.write_text('{"format_version": 2}')
     with pytest.raises(ttt.Error, match=r"format version 2.*upgrade"):
-        reopen(path.parent, nest, lymph_node)
+        ttt.load_results(path.parent, nest, lymph_node)
 
 
 @settings(max_examples=150)
@@ -104,7 +96,7 @@ def test_a_garbled_file_reads_soundly_or_is_explained(written, nest, lymph_node,
     try:
         path.write_bytes(whole[:start] + junk + whole[start + data.draw(st.integers(0, 9)) :])
         with suppress(ttt.Error):
-            for region in reopen(written, nest, lymph_node).regions:
+            for region in ttt.load_results(written, nest, lymph_node).regions:
                 assert all(
                     0 <= each.after.probabilities.min() <= each.after.probabilities.max() <= 1
                     for each in region.adaptations
@@ -134,6 +126,7 @@ def test_geojson_is_what_qupath_asks_for_and_lands_on_its_patches(nest, lymph_no
     assert np.array_equal(again.labels(prediction.boxes, lymph_node.classes), prediction.labels)
 
 
+@pytest.mark.slow
 def test_the_report_is_whole_in_itself_and_names_stay_text(nest, lymph_node, tmp_path):
     classes = ("<script>alert(1)</script>", r"=$\frac{$")
     ttt.save_model(
@@ -171,11 +164,12 @@ def test_a_slides_folder_is_one_plain_name(tmp_path_factory, stem):
     assert name.strip(".") and not set(name) & set('/\\:*?"<>|\n')
 
 
+@pytest.mark.slow
 def test_a_kill_in_the_middle_of_a_write_leaves_the_earlier_files(written, nest):
     before = {path: path.read_bytes() for path in written.iterdir() if path.is_file()}
     code = (
-        "import os, sys; from napari_ttt.analysis import writers; from napari_ttt.cli import main\n"
-        "writers.write_sealed_record = lambda *_: os.kill(os.getpid(), 9); main()"
+        "import os, sys; from napari_ttt.analysis import map_files; from napari_ttt.cli import main\n"
+        "map_files.write_sealed_record = lambda *_: os.kill(os.getpid(), 9); main()"
     )
     arguments = ["predict", nest.path, *OPTIONS, "--overwrite", "--out", written.parent]
     assert subprocess.run([sys.executable, "-c", code, *arguments]).returncode == -signal.SIGKILL

@@ -12,8 +12,6 @@ from PIL import Image
 from support import feature, is_dark, normalise, write_slide
 
 import napari_ttt as ttt
-from napari_ttt.analysis.records import runs_on
-from napari_ttt.analysis.reopening import read_results
 from napari_ttt.cli import main
 from napari_ttt.data.annotated import Cut
 from napari_ttt.data.masked import UNLABELLED, read_masked
@@ -96,7 +94,7 @@ def test_its_results_are_written_by_cell_and_reopen(nest, unet, unet_folder, tmp
     options = [str(nest.path), "--model", str(unet_folder), *place, "--out", str(tmp_path)]
     assert main(["predict", *options, "--geojson"]) == main(["report", *options]) == 0
     expected = ttt.predict(slide, unet, ttt.Region.box(600, 600, 100, 100))
-    (region,) = read_results(runs_on(slide, tmp_path), slide, unet).regions
+    (region,) = ttt.load_results(tmp_path, slide, unet).regions
     assert np.array_equal(region.before.boxes, expected.boxes)
     np.testing.assert_allclose(region.before.probabilities, expected.probabilities, atol=1e-5)
     tiles = shapely.from_geojson((tmp_path / "hgsc-nest/predictions.geojson").read_text())

@@ -218,6 +218,7 @@ def test_a_drawn_region_overrules_what_was_found_and_the_last_one_wins(crossed, 
         slide.keeping((0, 0, 10, 10))
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_was_left_out(crossed, tissue, tmp_path):
     clean = marked_slide(tmp_path / "clean.tiff", tissue)
     small = ["--stride", "96", "--region", "160", "416", "250", "250"]

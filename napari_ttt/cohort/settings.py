@@ -111,6 +111,8 @@ class AdaptingSettings(CohortSettings):
         """A method's settings are given among the command's own."""
         of_methods = {name for method in METHODS.values() for name in method.model_fields} - cls.model_fields.keys()
         given = {name: value for name, value in keywords.items() if name in of_methods}
+        if "method_settings" in keywords:
+            raise Error(f"{command} takes no method_settings=: give each as a keyword of its own.")
         settings = super().of(command, {name: value for name, value in keywords.items() if name not in given})
         if settings.adapt is None:
             if given:

@@ -50,10 +50,10 @@ class ReportCommand(Command[ReportSettings, ReportJob]):
             **self.settings.method_settings,
         )
         before = results.before
-        after = results.after
         report = results.report
         shift = results.shift
-        assert before and after and report
+        assert before and report
+        after = results.after or before  # there is none where the method declined
         figures = {
             "adaptation": adaptation_cell(report.method, declined=report.declined),
             "patches": len(before.patches),
