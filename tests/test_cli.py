@@ -40,7 +40,8 @@ def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymp
     region, folder = ttt.Region.box(*BOX), tmp_path / "hgsc-nest"
     adapting = [*IN_BOX, "--adapt", "ttt-simclr", "--steps", "2", "--step-size", "1e-2", "--seed", "4"]
     assert run("predict", nest.path, out=tmp_path, options=adapting) == 0
-    assert run("shift", nest.path, out=tmp_path) == run("context", nest.path, out=tmp_path) == 0
+    assert run("shift", nest.path, out=tmp_path) == 0
+    assert run("context", nest.path, out=tmp_path, options=[*IN_BOX, "--centre", "80"]) == 0
 
     adapted = ttt.adapt(nest, lymph_node, region, "ttt-simclr", seed=4, steps=2, step_size=0.01)
     after, (header, rows) = ttt.predict(nest, adapted, region), table(folder / "predictions.csv")
@@ -56,7 +57,7 @@ def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymp
     )
     assert (record["dsm"], record["verdict"]) == (shift.score, shift.verdict)
 
-    sweep, (_, rows) = ttt.ablate_context(nest, lymph_node, region), table(folder / "context.csv")
+    sweep, (_, rows) = ttt.ablate_context(nest, lymph_node, region, centre=80), table(folder / "context.csv")
     np.testing.assert_allclose(rows[rows[:, 4] == 7, 5:], sweep.probabilities[sweep.context_px == 7][0], atol=1e-6)
 
 

@@ -178,6 +178,7 @@ def test_the_summarys_errors_hold_no_path(nest, tmp_path):
     assert "a.tif" in unannotated and "Smith" not in unannotated and "/" not in unannotated
 
 
+@pytest.mark.slow
 def test_a_latin_1_name_goes_through_every_command_twice(nest):
     name = small_slide(nest, os.fsdecode(b"m\xfcller.tif"))
     for command in ("predict", "shift", "report") * 2:

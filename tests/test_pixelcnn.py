@@ -73,6 +73,7 @@ def test_the_bundled_ones_are_small(name):
     assert (BUNDLED_MODELS[name] / "pixelcnn.safetensors").stat().st_size < 2e6
 
 
+@pytest.mark.slow
 def test_it_trains_and_finds_noise_with_no_classifier(nest, tmp_path):
     tissue = nest.read(200, 200, 384, 384)
     patches = write_patches(

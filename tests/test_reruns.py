@@ -57,6 +57,19 @@ def test_a_damaged_slides_rerun_keeps_its_geojson(nest):
     assert set(before.values()) <= set(contents("out/torn").values())
 
 
+def test_a_damaged_slides_sweep_is_made_again_once_it_is_whole(nest):
+    whole = write_slide(Path("whole.tif"), nest.read(0, 0, 900, 900), downsamples=(1, 4), compression="zlib")
+    torn = damage_tile(whole, 0, Path("torn.tif"))
+    counts = []
+    for _ in range(2):
+        assert run(torn, "--centre", 94, command="context") == 0
+        counts.append(int(summary_rows(command="context")[0]["patches"]))
+        torn.write_bytes(whole.read_bytes())
+    assert (
+        counts[0] < counts[1] == len(ttt.predict(ttt.open_slide(whole), ttt.load_model("lymph-node"), stride=64).boxes)
+    )
+
+
 def test_a_users_own_geojson_is_kept():
     assert run("a.tif") == 0
     Path("out/a/predictions.geojson").write_text("my corrections")

@@ -133,7 +133,7 @@ def test_the_report_is_whole_in_itself_and_names_stay_text(nest, lymph_node, tmp
         replace(lymph_node, config=lymph_node.config.model_copy(update={"class_names": classes})), tmp_path / "$x^$"
     )
     slide = shutil.copy(nest.path, tmp_path / "<img src=x>$_$.tiff")
-    (tmp_path / "a.json").write_text(json.dumps(feature(classes[1], 300, 700, 400)))
+    (tmp_path / "a.json").write_text(json.dumps(feature(classes[1], 300, 700, 250)))
     options = [
         "--model",
         str(tmp_path / "$x^$"),
@@ -151,7 +151,7 @@ def test_the_report_is_whole_in_itself_and_names_stay_text(nest, lymph_node, tmp
     assert len(sources) == 4 and all(source.startswith("data:image/") for source in sources)
     text = "".join(texts)
     assert "script" not in dict(tags) and classes[0] in text and slide.name in text and str(tmp_path) not in text
-    assert ttt.measure_shift(nest, lymph_node, ttt.Region.box(300, 700, 400, 400)).summary in text
+    assert ttt.measure_shift(nest, lymph_node, ttt.Region.box(300, 700, 250, 250)).summary in text
     assert re.search(r"annotated patches: accuracy \d+% → \d+%", text)
 
 

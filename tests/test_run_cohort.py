@@ -12,7 +12,7 @@ import napari_ttt as ttt
 from napari_ttt.cohort.commands import context, report
 from napari_ttt.inference.engine import Engine
 
-REGION = ttt.Region.box(100, 100, 130, 130)
+REGION = ttt.Region.box(100, 100, 130, 62)
 QUICK = {"predict": {}, "shift": {}, "context": {"centre": 90}, "report": {"adapt": "reinhard"}}
 
 
@@ -66,12 +66,14 @@ def test_a_finished_slide_needs_no_engine_and_changes_no_byte(command, monkeypat
     for precision in ("fp32", None):
         (again,) = ttt.run_cohort(command, "in/a.tif", "lymph-node", "out", precision=precision, **keywords).done
         assert again.was_already_done and again.figures == first.figures
-    (other,) = ttt.run_cohort(command, "in/a.tif", "lymph-node", "out", stride=48, **keywords).failed
+    (other,) = ttt.run_cohort(command, "in/a.tif", "lymph-node", "out", stride=16, **keywords).failed
     assert other.message.endswith("another stride: choose another out=, or pass overwrite=.")
     assert contents("out/a") == before
 
 
-@pytest.mark.parametrize(("command", "name"), [("context", "context.csv"), ("report", "report.html")])
+@pytest.mark.parametrize(
+    ("command", "name"), [("context", "context.csv"), pytest.param("report", "report.html", marks=pytest.mark.slow)]
+)
 def test_a_changed_file_is_kept_and_made_again_and_other_labels_are_refused(lymph_node, command, name):
     def run_with_label(label):
         Path("a.geojson").write_text(json.dumps([feature(label, 100, 100, 130)]))

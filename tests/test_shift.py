@@ -195,6 +195,7 @@ def test_one_flipped_bit_in_a_profile_is_noticed(folder):
         ttt.load_model(folder)
 
 
+@pytest.mark.slow
 def test_a_profile_from_an_unlabelled_slide_makes_it_the_source(nest, prostate, lymph_node, tmp_path):
     arguments = [
         "profile",

@@ -180,6 +180,7 @@ def test_a_damaged_tile_is_missing_and_not_glass_or_ink(nest, lymph_node, tmp_pa
     assert rest.inked_count == 0
 
 
+@pytest.mark.slow
 def test_ink_changes_neither_the_map_nor_the_verdict(tissue, lymph_node, tmp_path):
     clean = ttt.open_slide(marked_slide(tmp_path / "clean.tiff", tissue))
     inked = ttt.open_slide(marked_slide(tmp_path / "inked.tiff", tissue, over=upright_stroke(INKS["green"], 33, 43)))
