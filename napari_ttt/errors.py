@@ -29,6 +29,13 @@ def option_name(keyword: str) -> str:
     return f"--{keyword.replace('_', '-')}" if on_command_line.get() else f"{keyword}="
 
 
+def option_with(keyword: str, value: object) -> str:
+    """Write a setting and its value as the user gives them: --task rsp, or task='rsp' in Python."""
+    if not on_command_line.get():
+        return f"{option_name(keyword)}{value!r}"
+    return option_name(keyword) if value is True else f"{option_name(keyword)} {value}"
+
+
 @contextmanager
 def explaining_out_of_memory() -> Iterator[None]:
     try:

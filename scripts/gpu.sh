@@ -4,5 +4,5 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 python=${PYTHON:-python3}
 export PYTHONPATH=$PWD
-"$python" -m pytest -p no:pytest-qt --ignore tests/viewer --ignore tests/test_cohorts.py "$@"
+"$python" -m pytest -m '' -p no:pytest-qt --ignore tests/viewer --ignore tests/test_cohorts.py "$@"
 "$python" benchmarks/speed.py --side 24000

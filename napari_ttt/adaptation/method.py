@@ -15,7 +15,7 @@ from torch import Tensor
 
 from napari_ttt.data.patches import Patches
 from napari_ttt.data.reading import load_pixels
-from napari_ttt.errors import Error, on_command_line
+from napari_ttt.errors import Error, option_with
 from napari_ttt.inference.runtime import Runtime, reading_device
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
@@ -78,7 +78,7 @@ class Target:
     def require_head(self, method: str, task: str) -> None:
         if self.model.config.secondary_task != task:
             head = {"simclr": "a SimCLR", "rsp": "an RSP"}[task]
-            option = f"--task {task}" if on_command_line.get() else f"task={task!r}"
+            option = option_with("task", task)
             raise Error(
                 f"{method} needs {head} head and {self.model.name} has none: train or profile it with {option}."
             )

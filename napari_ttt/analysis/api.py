@@ -70,6 +70,7 @@ def analyse(
     -------
     Analysis
         With `.before`, `.after`, `.report`, `.shift`, `.likelihood`, `.sweep` and `.save(folder)`.
+        `.after` is None where the method declined.
 
     Examples
     --------

@@ -10,7 +10,6 @@ from pydantic import BaseModel
 import napari_ttt as ttt
 from napari_ttt.cli import COMMANDS
 from napari_ttt.sample_data import BUNDLED_MODELS
-from napari_ttt.slides.cohort_opening import Opening
 
 if TYPE_CHECKING:
     from napari_ttt.models.model import Model
@@ -63,17 +62,6 @@ def add_coarse_option(parser: ArgumentParser) -> None:
     parser.add_argument("--allow-coarse", action="store_true", help="take slides over twice as coarse as the model")
 
 
-def given_opening(options: Namespace, mpp_option: str = "--mpp") -> Opening:
-    return Opening(
-        mpp=getattr(options, mpp_option.removeprefix("--").replace("-", "_")),
-        missing_mpp=options.missing_mpp,
-        icc=getattr(options, "icc", False),
-        scene=options.scene,
-        allow_coarse=options.allow_coarse,
-        mpp_option=mpp_option,
-    )
-
-
 def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]]) -> None:
     """An option for each field of these named settings records. The records convert and check the values."""
     group = parser.add_argument_group("settings")
@@ -87,7 +75,8 @@ def add_settings(parser: ArgumentParser, records: Mapping[str, type[BaseModel]])
         ]
         kind: dict[str, Any] = {"action": BooleanOptionalAction} if field.annotation is bool else {}
         if field.annotation is Path:
-            kind["type"], defaults = Path, []
+            kind["type"] = Path
+            defaults = []
         if get_origin(field.annotation) is Literal:
             kind["choices"] = get_args(field.annotation)
         group.add_argument(

@@ -86,21 +86,10 @@ def _log_mixture(parameters: Tensor, errors: Tensor, levels: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, eq=False)
-class Crops:
-    """The patches that a network of crops takes when there is no classifier to follow. Larger ones do too."""
-
-    spacing_um_px: float
-    patch_size_pixels: int = field(default=CROP_PX, kw_only=True)
-
-    @property
-    def labelled_pixels(self) -> int:
-        return self.patch_size_pixels
-
-
-@dataclass(frozen=True, eq=False)
-class PixelCNN(Crops):
+class PixelCNN:
     """A trained PixelCNN, with its scale and what it makes of its own source."""
 
+    spacing_um_px: float
     network: PixelCNNNetwork = field(repr=False)
     source: np.ndarray = field(repr=False)  # the log-likelihoods of a sample of source crops, in nats a sub-pixel
 

@@ -58,10 +58,6 @@ def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
     folder : str or path
         The folder to make. It appears whole or not at all, and never replaces one that exists.
 
-    Returns
-    -------
-    None
-
     Examples
     --------
     >>> ttt.save_model(ttt.adapt(slide, model, region, "reinhard", seed=3), "for-our-lab")

@@ -5,7 +5,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Self
 
-from napari_ttt.errors import Error
+from napari_ttt.errors import Error, option_name
 from napari_ttt.slides.cohort import Listed
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.slide import Slide
@@ -22,7 +22,7 @@ class Opening:
     icc: bool = False
     scene: int | None = None  # None is all of them
     allow_coarse: bool = False
-    mpp_option: str = "mpp="  # how the user gives `mpp`
+    mpp_option: str | None = None  # how the user gives `mpp`, where the call takes one
     has_several: bool = False
 
     def among(self, slide_count: int) -> Self:
@@ -45,10 +45,10 @@ class Opening:
     @property
     def _advice_on_scale(self) -> str:
         usual = "(about 0.25 at 40×, 0.5 at 20×)"
-        if not self.mpp_option.startswith("--"):
-            return f"open it with {self.mpp_option} {usual}"
+        if self.mpp_option is None:
+            return f"open it with mpp= {usual}"
         if self.has_several:
-            return f"pass --missing-mpp {usual}, or give it in a slide list's mpp column"
+            return f"pass {option_name('missing_mpp')} {usual}, or give it in a slide list's mpp column"
         return f"pass {self.mpp_option} {usual}"
 
     def _check_override(self, slide: Slide, mpp: float) -> None:
@@ -58,7 +58,7 @@ class Opening:
         conflict = f"{slide.name} records {recorded.mpp:.4g} µm/px and {self.mpp_option} is {mpp:g}"
         if self.has_several:
             raise Error(
-                f"{conflict}: pass --missing-mpp instead, which is for just the slides that record none. "
+                f"{conflict}: pass {option_name('missing_mpp')} instead, which is for just the slides that record none. "
                 "If the file is wrong, give its scale in a slide list's mpp column, or run it alone."
             )
         logging.getLogger("napari_ttt").warning("%s, which is used.", conflict)

@@ -14,9 +14,8 @@ from napari_ttt.data.listing import class_folders
 from napari_ttt.data.masked import name_mask_values, read_masked
 from napari_ttt.data.patches import FilePatches
 from napari_ttt.data.recoloured import Recoloured
-from napari_ttt.data.settings import option_with
 from napari_ttt.data.shape import PatchShape
-from napari_ttt.errors import Error, option_name
+from napari_ttt.errors import Error, option_name, option_with
 from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
