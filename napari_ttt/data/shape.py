@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from napari_ttt.models.config import ModelConfig
-from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN
+from napari_ttt.models.pixelcnn import PixelCNN
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ def shape_of(source: Shaped) -> PatchShape:
     if isinstance(source, PatchShape):
         return source
     if isinstance(source, PixelCNN):
-        return PatchShape.of_crops(CROP_PX, source.spacing_um_px)
+        return PatchShape.of_crops(source.patch_size_pixels, source.spacing_um_px)
     return PatchShape(
         source.patch_size_pixels,
         source.labelled_pixels,

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -88,6 +89,9 @@ def _log_mixture(parameters: Tensor, errors: Tensor, levels: Tensor) -> Tensor:
 @dataclass(frozen=True, eq=False)
 class PixelCNN:
     """A trained PixelCNN, with its scale and what it makes of its own source."""
+
+    patch_size_pixels: ClassVar[int] = CROP_PX
+    labelled_pixels: ClassVar[int] = CROP_PX
 
     spacing_um_px: float
     network: PixelCNNNetwork = field(repr=False)

@@ -58,7 +58,7 @@ class Opening:
         conflict = f"{slide.name} records {recorded.mpp:.4g} µm/px and {self.mpp_option} is {mpp:g}"
         if self.has_several:
             raise Error(
-                f"{conflict}: pass {option_name('missing_mpp')} instead, which is for just the slides that record none. "
-                "If the file is wrong, give its scale in a slide list's mpp column, or run it alone."
+                f"{conflict}: pass {option_name('missing_mpp')} instead, which is for just the slides that "
+                "record none. If the file is wrong, give its scale in a slide list's mpp column, or run it alone."
             )
         logging.getLogger("napari_ttt").warning("%s, which is used.", conflict)

@@ -55,7 +55,8 @@ def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict
         suffixes = sorted({mask.stem[len(image.stem) + 1 :].lower() for image, mask in pairs.items()})
         if len(suffixes) > 1:
             raise Error(
-                f"The masks end in _{', _'.join(suffixes[:4])}: give each class its own value, and {option_name('classes')}."
+                f"The masks end in _{', _'.join(suffixes[:4])}: "
+                f"give each class its own value, and {option_name('classes')}."
             )
         is_named = len(values) == 2 and suffixes[0] not in _NO_CLASS
         given = ["other", suffixes[0]] if is_named else [f"value {value}" for value in values]
@@ -66,7 +67,8 @@ def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict
         names = dict(zip(values, given, strict=True)) if len(given) == len(values) else {}
     if set(values) - set(names):
         raise Error(
-            f"The masks have the values {', '.join(map(str, values))}: name each in {option_name('classes')}, as VALUE=NAME."
+            f"The masks have the values {', '.join(map(str, values))}: "
+            f"name each in {option_name('classes')}, as VALUE=NAME."
         )
     return dict(sorted(names.items()))
 
