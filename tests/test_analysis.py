@@ -166,7 +166,9 @@ class Session:
         self.change_trials(Trials.without_shown)
 
     def do_review(self):
-        self.change_trials(lambda trials: trials.with_attempt(trials.shown, reviewed=2) if trials.shown else trials)
+        region = self.analysis.region
+        if review := region and region.review_of(region.trials.shown):
+            self.analysis = self.analysis.with_work(self.analysis.work.with_reviewed(review.digest, 2))
 
     def do_mark(self, marks):
         self.analysis = self.analysis.with_work(self.analysis.work.with_marks(marks))
@@ -263,7 +265,8 @@ def test_any_difference_makes_two_analyses_unequal(slide, model, analysed, annot
         nudged(steps[Part.SWEEP], lambda old: replace(old, probabilities=next_float(old.probabilities))),
         analysed.with_work(work.with_marks([Mark(1, 2, "ovary")])),
         analysed.with_work(work.with_annotations(annotations)),
-        analysed.with_trials(BOX, trials.with_attempt(trials.shown, reviewed=1)),
+        analysed.with_trials(BOX, trials.without_shown()),
+        analysed.with_work(work.with_reviewed(analysed.region.review_of(trials.shown).digest, 1)),
         analysed.with_choices(fill="white"),
         analysed.selecting(None),
         analysed.under(Basis.of(slide, model, 64)),
@@ -463,3 +466,34 @@ def test_any_damaged_file_is_named(slide, marked, tmp_path):
         with pytest.raises(ttt.Error, match=path.name):
             ttt.load_results(copy, slide)
         shutil.rmtree(copy)
+
+
+@pytest.fixture(scope="module")
+def reprofiled(model, slide):
+    other = ttt.profile(FORMAT_1 / "slides/planar.ome.tif", model, task="none")
+    assert other.fingerprint == model.fingerprint
+    return other
+
+
+def test_two_profiles_of_one_model_keep_their_own_adaptations(slide, model, reprofiled, analysed, tmp_path):
+    theirs = ttt.analyse(slide, reprofiled, BOX, "reinhard", centre=CENTRE)
+    assert not np.allclose(theirs.after.probabilities, analysed.after.probabilities, atol=0.01)
+    both = analysed.merged(theirs)
+    both.save(tmp_path / "both")
+    for given_model in (None, model, reprofiled):
+        assert ttt.load_results(tmp_path / "both", slide, given_model) == both
+
+
+def test_a_commands_map_joins_a_shift_that_was_measured_after_profiling(slide, model, reprofiled, tmp_path):
+    ttt.run_cohort("predict", SLIDE, model, tmp_path, region=BOX)
+    ttt.run_cohort("shift", SLIDE, reprofiled, tmp_path, region=BOX)
+    found = ttt.load_results(tmp_path, slide)
+    assert (len(found.before.boxes), found.shift.patch_count, found.others) == (16, 16, [])
+    assert ttt.load_results(tmp_path, slide, model).shift is None
+
+
+def test_every_record_has_the_name_of_the_copy_in_use(model, analysed, tmp_path):
+    anonymous = ttt.open_slide(shutil.copy(SLIDE, tmp_path / "case-1.tiff"))
+    analysed.under(Basis.of(anonymous, model, 64)).save(tmp_path / "saved")
+    assert (tmp_path / "saved/other-1/region-1/run.json").exists()
+    assert not any(b"tiled.tiff" in path.read_bytes() for path in (tmp_path / "saved").rglob("*.*"))

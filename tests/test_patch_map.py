@@ -9,7 +9,7 @@ import napari_ttt as ttt
 from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.inference.patch_map import MapFiller, PatchMap
 from napari_ttt.slides.grid import Grid
-from napari_ttt.slides.marks import Mark, marks_by_cell
+from napari_ttt.slides.marks import Mark, marked_cells
 
 SLIDE = ttt.open_slide(np.zeros((80, 112, 3), np.uint8), mpp=2)
 
@@ -67,13 +67,18 @@ def test_a_snapshot_stays_as_it_was_and_what_never_comes_is_missing():
     assert np.array_equal(finished.missing_boxes, whole.boxes[[0, 1, 3, 4, 6, 8]])
 
 
-@given(st.lists(st.builds(Mark, st.integers(8, 103), st.integers(8, 71), st.sampled_from("abc")), max_size=30))
-def test_the_mark_nearest_a_cells_centre_speaks_for_it_in_any_order(marks):
-    grid = Grid.covering(112, 80, 32, 16)
-    found = marks_by_cell(marks, grid)
-    assert found == marks_by_cell(marks[::-1], grid)
-    assert set(found) == {((y - 8) // 16, (x - 8) // 16) for x, y, _ in marks}
-    for (row, column), chosen in found.items():
-        inside = [mark for mark in marks if ((mark.y - 8) // 16, (mark.x - 8) // 16) == (row, column)]
-        distances = {mark: np.hypot(mark.x - 16 * (column + 1), mark.y - 16 * (row + 1)) for mark in inside}
-        assert distances[chosen] == min(distances.values())
+@given(st.lists(st.builds(Mark, st.integers(8, 39), st.integers(8, 39), st.sampled_from("aAbz")), max_size=30))
+def test_the_marks_nearest_a_cells_centre_speak_for_it_where_they_agree(marks):
+    marks += [mark._replace(name="b") for mark in marks[:1]]
+    expected = {}
+    for row, column in np.ndindex(2, 2):
+        inside = [
+            each for each in marks if ((each.y - 8) // 16, (each.x - 8) // 16) == (row, column) and each.name != "z"
+        ]
+        squares = {each: (each.x - 16 * (column + 1)) ** 2 + (each.y - 16 * (row + 1)) ** 2 for each in inside}
+        names = {each.name.lower() for each in inside if squares[each] == min(squares.values())}
+        if len(names) == 1:
+            expected[row, column] = "ab".index(names.pop())
+    for ordered in (marks, marks[::-1]):
+        found = marked_cells(ordered, Grid.covering(112, 80, 32, 16), ["a", "b"])
+        assert {cell: each.label for cell, each in found.items()} == expected

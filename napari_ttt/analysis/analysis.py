@@ -121,7 +121,7 @@ class Analysis:
 
     @property
     def regions(self) -> list[RegionAnalysis]:
-        return [self.region_of(selection) for selection in self.work.regions.values()]
+        return [self.region_of(selection) for selection in self.work.selections]
 
     def region_of(self, selection: Selection) -> RegionAnalysis:
         return RegionAnalysis(self, selection)
@@ -129,7 +129,7 @@ class Analysis:
     @property
     def region(self) -> RegionAnalysis | None:
         """The selected one."""
-        selection = self.selected and self.work.regions.get(self.selected.digest)
+        selection = self.selected and self.work.selection_of(self.selected)
         return self.region_of(selection) if selection else None
 
     @property
@@ -188,7 +188,8 @@ class Analysis:
     @property
     def others(self) -> list["Analysis"]:
         """The latest in use first."""
-        views = (replace(self, basis=basis) for basis in reversed([*self.choices_by_basis]) if basis != self.basis)
+        bases = (basis.on_file_of(self.slide) for basis in reversed([*self.choices_by_basis]) if basis != self.basis)
+        views = (replace(self, basis=basis) for basis in bases)
         return [view for view in views if any(view._saved_results())]
 
     # The steps that are not a region's
@@ -234,7 +235,7 @@ class Analysis:
         return replace(self, work=work)
 
     def with_trials(self, region: Region, trials: Trials) -> Self:
-        return self.with_work(self.work.with_trials(self.basis.digest, region, trials))
+        return self.with_work(self.work.with_trials(self.basis.scope, region, trials))
 
     def with_choices(self, **changes: Any) -> Self:
         return replace(self, choices_by_basis={**self.choices_by_basis, self.basis: replace(self.choices, **changes)})
@@ -294,7 +295,7 @@ class Analysis:
         yield self.scores_in(None)
         for region in self.regions:
             yield from (region.before, region.scores, region.shift, region.sweeps)
-            for recipe in (None, *(attempt.recipe for attempt in region.trials.attempts)):
+            for recipe in (None, *region.trials.recipes):
                 yield from (region.adaptation_by(recipe), region.likelihood_by(recipe), region.features_by(recipe))
 
     def _content(self) -> object:

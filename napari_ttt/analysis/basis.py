@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -35,10 +35,19 @@ class Basis:
         return _digest(self.model.fingerprint, self.model.profile_fingerprint, self.stride, self.tissue_only)
 
     @cached_property
+    def scope(self) -> str:
+        """What the methods tried on a region belong to. They outlive a correction of the tissue."""
+        return _digest(self.slide.mpp_xy, self.slide.icc, self.model_and_grid_digest)
+
+    @cached_property
     def digest(self) -> str:
-        slide = self.slide
-        edits = [(region.digest, is_tissue) for region, is_tissue in slide.tissue_edits]
-        return _digest(slide.fingerprint, slide.mpp_xy, slide.icc, edits, self.model_and_grid_digest)
+        edits = [(region.digest, is_tissue) for region, is_tissue in self.slide.tissue_edits]
+        return _digest(self.slide.fingerprint, edits, self.scope)
+
+    def on_file_of(self, slide: Slide) -> Self:
+        """An equal basis, which goes by the name of this copy of its slide."""
+        own = self.slide
+        return replace(self, slide=slide.reopened(own.mpp_xy, icc=own.icc).with_tissue_edits(own.tissue_edits))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Basis) and self.digest == other.digest

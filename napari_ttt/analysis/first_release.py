@@ -14,6 +14,7 @@ from napari_ttt.slides.slide import Slide
 from napari_ttt.tables import BOX_COLUMNS, read_table
 
 UNKNOWN_ARCHITECTURE = "unknown"
+_Rounding = tuple[int, float, float]  # a length in the model's pixels, in the slide's, and the slide's µm/px
 _COARSE_STEPS = (2, 3)
 
 
@@ -39,12 +40,20 @@ def infer_identity(records: Mapping[Path, RunRecord], slide: Slide) -> ModelIden
     else:
         stride = next(iter(records.values())).stride
         return model.identity(_config(model, max(8, stride), mpp_x))  # no result lies on a grid
-    patch_px = boxes[0, 2]
-    side_px = max(8, round(patch_px * record.stride / stride_px))
-    # Any scale will do that rounds both the patch and the stride as they were rounded.
-    lowest = max((patch_px - 0.5) / side_px, (stride_px - 0.5) / record.stride)
-    highest = min((patch_px + 0.5) / side_px, (stride_px + 0.5) / record.stride)
-    return model.identity(_config(model, side_px, (lowest + highest) / 2 * mpp_x))
+    side_px = max(8, round(boxes[0, 2] * record.stride / stride_px))
+    roundings = [*_patch_roundings(boxes[0, 2:], side_px, slide), (record.stride, stride_px, mpp_x)]
+    return model.identity(_config(model, side_px, _spacing_that_gives(roundings)))
+
+
+def _patch_roundings(patch_px: np.ndarray, side_px: int, slide: Slide) -> list[_Rounding]:
+    return [(side_px, size, mpp) for size, mpp in zip(patch_px, slide.require_mpp_xy(), strict=True)]
+
+
+def _spacing_that_gives(roundings: list[_Rounding]) -> float:
+    """Any µm/px will do that rounds each length as it was rounded."""
+    lowest = max((slide_px - 0.5) * mpp / model_px for model_px, slide_px, mpp in roundings)
+    highest = min((slide_px + 0.5) * mpp / model_px for model_px, slide_px, mpp in roundings)
+    return (lowest + highest) / 2
 
 
 def infer_rival(path: Path, record: RunRecord, slide: Slide) -> ModelIdentity:
@@ -57,13 +66,13 @@ def infer_rival(path: Path, record: RunRecord, slide: Slide) -> ModelIdentity:
 
 
 def _from_sweep(path: Path, centre_px: int, model: ModelRecord, slide: Slide) -> ModelConfig:
-    numbers = np.concatenate(list(read_numbers(path, ["width", "context_px"])))
-    sizes = np.unique(numbers[:, 1]).astype(int)
+    numbers = np.concatenate(list(read_numbers(path, ["width", "height", "context_px"])))
+    sizes = np.unique(numbers[:, 2]).astype(int)
     side_px = int(2 * sizes.max() + centre_px)
     # A network that resizes its input is swept in steps that are whole in both sizes.
     steps = (step for step in _COARSE_STEPS if np.array_equal(sizes, np.r_[sizes.max() : 0 : -step, 0][::-1]))
     input_px = next((side_px * (step + 1) // step for step in steps if side_px % step == 0), side_px)
-    return _config(model, side_px, numbers[0, 0] / side_px * slide.require_mpp_xy()[0], input_px)
+    return _config(model, side_px, _spacing_that_gives(_patch_roundings(numbers[0, :2], side_px, slide)), input_px)
 
 
 def _config(model: ModelRecord, side_px: int, spacing_um_px: float, input_px: int | None = None) -> ModelConfig:

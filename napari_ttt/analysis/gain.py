@@ -5,15 +5,15 @@ An unchanged patch is as right or wrong as it was, so it needs no label.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import hashlib
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from napari_ttt.names import find_class
-from napari_ttt.slides.marks import Mark, marks_by_cell
+from napari_ttt.slides.marks import Mark, marked_cells
 
 if TYPE_CHECKING:
     from napari_ttt.inference.patch_map import PatchMap
@@ -52,18 +52,20 @@ class Review:
     outcomes: dict[int, int]  # FIXED, BROKEN or STILL_WRONG, by position among the changed patches
     reviewed: int  # how far into those the user has marked
     patch_count: int
+    digest: str  # of the changed patches in their order, which is all that `reviewed` depends on
 
     @classmethod
-    def of(cls, before: PatchMap, after: PatchMap, marks: Iterable[Mark], reviewed: int) -> Review:
+    def of(cls, before: PatchMap, after: PatchMap, marks: Iterable[Mark], reviewed: Mapping[str, int]) -> Review:
         changed = changed_patches(before, after)
-        marked = marks_by_cell(marks, before.patches.grid)
+        gallery = before.patches.subset(changed[:GALLERY_PATCHES])
+        marked = marked_cells(marks, gallery.grid, before.classes)
         outcomes = {}
-        for position, index in enumerate(changed[:GALLERY_PATCHES].tolist()):
-            mark = marked.get(tuple(before.patches.cells[index].tolist()))
-            truth = find_class(mark.name, before.classes) if mark else -1
-            if truth >= 0:
+        for position, (index, (row, column)) in enumerate(zip(changed, gallery.cells.tolist(), strict=False)):
+            if (row, column) in marked:
+                truth = marked[row, column].label
                 outcomes[position] = int(after.patch_labels[index] == truth) - int(before.patch_labels[index] == truth)
-        return cls(changed, outcomes, reviewed, len(before.patches))
+        digest = hashlib.sha256(f"{len(changed)} {gallery.boxes.tolist()}".encode()).hexdigest()
+        return cls(changed, outcomes, reviewed.get(digest, 0), len(before.patches), digest)
 
     @cached_property
     def sample(self) -> list[int]:

@@ -149,7 +149,8 @@ class RunRecord(BaseModel, arbitrary_types_allowed=True):
     @property
     def basis_key(self) -> tuple:
         """Records that share it share a grid and a model."""
-        return self.model.sha256, self.slide.mpp, self.slide.icc, self.slide.edits, self.stride, self.tissue_only
+        model = (self.model.sha256, self.model.profile_sha256)
+        return model, self.slide.mpp, self.slide.icc, self.slide.edits, self.stride, self.tissue_only
 
 
 def damaged(path: Path, cause: str) -> Error:

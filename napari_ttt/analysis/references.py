@@ -1,5 +1,6 @@
 """Tissue that a user chose as the reference, under whichever model and grid are in use."""
 
+import hashlib
 import json
 import os
 from dataclasses import dataclass, replace
@@ -14,6 +15,7 @@ from napari_ttt.analysis.steps import Run, Step
 from napari_ttt.analysis.work import Correction, Origin, ReferenceChoice, as_tissue_edits
 from napari_ttt.data.collection import TissueSource, collect
 from napari_ttt.errors import Error
+from napari_ttt.files import explaining_unusable_paths
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
 from napari_ttt.models.reference import FeatureSample, Reference
@@ -58,13 +60,21 @@ def _measured(tissue: TissueSource, basis: Basis, model: Model, runtime: Runtime
 
 def _origin_of(tissue: TissueSource) -> Origin | None:
     if isinstance(tissue, str | os.PathLike):
-        return Origin(str(Path(tissue).expanduser().absolute()))
+        path = Path(tissue).expanduser().absolute()
+        return Origin(str(path), _listing_digest(path))
     slide, region = tissue if isinstance(tissue, tuple) and len(tissue) == 2 else (tissue, None)
     if not (isinstance(slide, Slide) and isinstance(region, Region | None)):
         return None
     corrections = tuple(Correction(*edit) for edit in slide.tissue_edits)
     return Origin(
-        str(slide.path.absolute()), slide.fingerprint, slide.scene, slide.mpp_xy, slide.icc, corrections, region
+        path=str(slide.path.absolute()),
+        fingerprint=slide.fingerprint,
+        is_slide=True,
+        scene=slide.scene,
+        mpp_xy=slide.mpp_xy,
+        icc=slide.icc,
+        corrections=corrections,
+        region=region,
     )
 
 
@@ -75,13 +85,21 @@ def _reopened(choice: ReferenceChoice) -> TissueSource:
         raise Error(f"The results do not hold the reference {choice.name} for this model and grid: {way_out}")
     if not os.path.exists(origin.path):  # noqa: PTH110  (never raises)
         raise Error(f"The reference {choice.name} is no longer at {origin.path}: {way_out}")
-    if origin.fingerprint is None:
-        return origin.path
-    slide = open_slide(origin.path, scene=origin.scene)
-    if slide.fingerprint != origin.fingerprint:
+    slide = open_slide(origin.path, scene=origin.scene) if origin.is_slide else None
+    if origin.fingerprint != (slide.fingerprint if slide else _listing_digest(Path(origin.path))):
         raise Error(f"{origin.path} has changed since it was chosen as the reference: {way_out}")
+    if slide is None:
+        return origin.path
     slide = slide.reopened(origin.mpp_xy, icc=origin.icc)
     return slide.with_tissue_edits(as_tissue_edits(origin.corrections)), origin.region
+
+
+@explaining_unusable_paths()
+def _listing_digest(path: Path) -> str:
+    """It changes with any file at the path, and reads none of them."""
+    files = [path] if path.is_file() else sorted(each for each in path.rglob("[!.]*") if each.is_file())
+    listing = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return hashlib.sha256(json.dumps(listing).encode()).hexdigest()
 
 
 def sample_arrays(sample: FeatureSample) -> dict[str, np.ndarray]:

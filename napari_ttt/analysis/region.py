@@ -80,11 +80,11 @@ class RegionAnalysis:
     @property
     def was_tried(self) -> bool:
         """It stays true after every adaptation is undone, so that none is made again unasked."""
-        return self.analysis.work.trials_of(self.analysis.basis.digest, self.region) is not None
+        return self.analysis.work.trials_of(self.analysis.basis.scope, self.region) is not None
 
-    @property
+    @cached_property
     def trials(self) -> Trials:
-        return self.analysis.work.trials_of(self.analysis.basis.digest, self.region) or Trials()
+        return self.analysis.work.trials_of(self.analysis.basis.scope, self.region) or Trials()
 
     def adaptation_by(self, recipe: Recipe | None) -> Adaptation | None:
         return self.analysis.get(Adapt(self.analysis.basis, self.region, recipe)) if recipe else None
@@ -96,7 +96,7 @@ class RegionAnalysis:
 
     @property
     def adaptations(self) -> list[Adaptation]:
-        return [*filter(None, (self.adaptation_by(attempt.recipe) for attempt in self.trials.attempts))]
+        return [*filter(None, map(self.adaptation_by, self.trials.recipes))]
 
     @property
     def report(self) -> Report | None:
@@ -110,10 +110,9 @@ class RegionAnalysis:
     def review_of(self, recipe: Recipe | None) -> Review | None:
         """What the marks say of an adaptation."""
         adaptation = self.adaptation_by(recipe)
-        attempt = recipe and self.trials.attempt_of(recipe)
-        if not (self.before and adaptation and attempt):
+        if not (self.before and adaptation):
             return None
-        return Review.of(self.before, adaptation.after, self.analysis.marks, attempt.reviewed)
+        return Review.of(self.before, adaptation.after, self.analysis.marks, self.analysis.work.reviewed)
 
     @property
     def shift(self) -> Shift | None:

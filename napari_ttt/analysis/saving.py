@@ -94,8 +94,8 @@ def _write_region(folder: Path, found: RegionAnalysis) -> None:
             "is_versus_adapted": found.analysis.choices.versus == ADAPTED,
         }
         write_context(folder, found.sweeps, found.sweep_truth, record | settings, EXACT_DIGITS)
-    for number, attempt in enumerate(found.trials.attempts, 1):
-        _write_adaptation(folder / f"adapted-{number}", found, attempt.recipe)
+    for number, recipe in enumerate(found.trials.recipes, 1):
+        _write_adaptation(folder / f"adapted-{number}", found, recipe)
 
 
 def _write_adaptation(folder: Path, found: RegionAnalysis, recipe: Recipe) -> None:

@@ -91,7 +91,7 @@ class StoredResults:
 
     def _region_of(self, record: RunRecord) -> RegionAnalysis:
         region = record.region or self._basis.whole_slide
-        selection = self.analysis.work.regions.get(region.digest) or Selection.of(region)
+        selection = self.analysis.work.selection_of(region) or Selection.of(region)
         self.analysis = self.analysis.selecting(selection)
         if not self._has_own_work:
             self.analysis = self.analysis.with_trials(region, self.analysis.region_of(selection).trials)
@@ -142,7 +142,7 @@ class StoredResults:
             raise damaged(path.with_name("predictions.csv"), "it has other patches than its region")
         recipe = _recipe_of(path, record)
         self._put(Adapt(self._basis, found.region, recipe), Adaptation(record.adaptation, after))
-        trials = found.trials.with_attempt(recipe) if self._has_own_work else found.trials.showing(recipe)
+        trials = found.trials.with_recipe(recipe) if self._has_own_work else found.trials.showing(recipe)
         self.analysis = self.analysis.with_trials(found.region, trials)
         self._add_evidence(path, found.region, recipe)
 
@@ -166,10 +166,8 @@ class StoredResults:
             self._has_reference = True
             self.analysis = self.analysis.with_work(replace(self.analysis.work, reference=choice))
         is_same = self._has_own_work or choice == self.analysis.work.reference
-        if is_profile and record.model.profile_sha256 != self._basis.model.profile_fingerprint:
-            is_same = False
         if not is_same:
-            self.notes.append(f"The shift in {path.name} is left out, since it is from another reference or profile.")
+            self.notes.append(f"The shift in {path.name} is left out, since it is from another reference.")
         return is_same
 
     def _add_shift(self, path: Path, record: RunRecord) -> None:
@@ -242,12 +240,13 @@ class StoredResults:
     def _find_reviewed(self) -> None:
         """Release 0.1.0 did not save how far the user had marked. A region with one gallery leaves no doubt."""
         for found in self.analysis.regions:
-            reviews = {each.recipe: found.review_of(each.recipe) for each in found.trials.attempts}
-            galleries = [(recipe, review) for recipe, review in reviews.items() if review and len(review.changed)]
-            if len(galleries) == 1:
-                recipe, review = galleries[0]
+            reviews = [
+                review for review in map(found.review_of, found.trials.recipes) if review and len(review.changed)
+            ]
+            if len(reviews) == 1:
+                (review,) = reviews
                 reviewed = len(list(takewhile(review.outcomes.__contains__, range(len(review.changed)))))
-                self.analysis = self.analysis.with_trials(found.region, found.trials.with_attempt(recipe, reviewed))
+                self.analysis = self.analysis.with_work(self.analysis.work.with_reviewed(review.digest, reviewed))
 
 
 def _identity(path: Path, model: ModelRecord) -> ModelIdentity:

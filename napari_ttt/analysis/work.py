@@ -3,78 +3,26 @@
 It needs no torch, so that the viewer can read it before a model has loaded.
 """
 
-import base64
+import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Self
 
-import numpy as np
-import shapely
-from pydantic import BaseModel, Field, FiniteFloat, PlainSerializer, PlainValidator
+from pydantic import Field, FiniteFloat
 
-from napari_ttt.slides.annotations.shapes import Annotations, Cell, ClassMap, Detection, LeftOut, Shape
+from napari_ttt.analysis.stored_types import StoredAnnotations, StoredBytes, StoredRegion
+from napari_ttt.names import name_key
+from napari_ttt.slides.annotations.shapes import Annotations, ClassMap
 from napari_ttt.slides.marks import Mark
 from napari_ttt.slides.region import Region, TissueEdit
-
-_SHAPE_TYPES = {each.__name__: each for each in (Shape, Detection, Cell)}
-
-
-def _read_geometries(outlines: Sequence[str]) -> np.ndarray:
-    try:
-        geometries = shapely.from_wkb(np.array(outlines, object))
-    except (shapely.errors.ShapelyError, TypeError) as error:
-        raise ValueError("it is no shape") from error
-    if not np.isfinite(shapely.area(geometries)).all():
-        raise ValueError("it has no area")
-    return geometries
-
-
-class _StoredAnnotations(BaseModel):
-    file_name: str
-    shapes: list[tuple[str, str, str]]  # each one's type, name and outline
-    without_area: int
-    off_the_slide: int
-    also_left_out: dict[LeftOut, int]
-
-    @classmethod
-    def write(cls, annotations: Annotations) -> dict[str, Any]:
-        outlines = shapely.to_wkb(np.array([shape.geometry for shape in annotations.shapes], object), hex=True)
-        shapes = [
-            (type(shape).__name__, shape.name, each) for shape, each in zip(annotations.shapes, outlines, strict=True)
-        ]
-        return {name: getattr(annotations, name) for name in cls.model_fields} | {"shapes": shapes}
-
-    @classmethod
-    def read(cls, value: object) -> Annotations:
-        stored = cls.model_validate(value)
-        geometries = _read_geometries([outline for _, _, outline in stored.shapes])
-        shapes = [
-            _SHAPE_TYPES.get(type_name, Shape)(geometry, name)
-            for (type_name, name, _), geometry in zip(stored.shapes, geometries, strict=True)
-        ]
-        return Annotations(stored.file_name, shapes, stored.without_area, stored.off_the_slide, stored.also_left_out)
-
-
-StoredRegion = Annotated[
-    Region,
-    PlainValidator(lambda outline: Region(_read_geometries([outline])[0])),
-    PlainSerializer(lambda region: region.geometry.wkb_hex),
-]
-_Annotations = Annotated[
-    Annotations, PlainValidator(_StoredAnnotations.read), PlainSerializer(_StoredAnnotations.write)
-]
-_Bytes = Annotated[
-    bytes,
-    PlainValidator(lambda text: base64.b64decode(str(text), validate=True)),
-    PlainSerializer(lambda content: base64.b64encode(content).decode()),
-]
 
 
 @dataclass(frozen=True)
 class Selection:
-    region: StoredRegion
-    focus: tuple[FiniteFloat, FiniteFloat]  # the clicked point, whose patch is shown closely
+    region: Region
+    focus: tuple[float, float]  # the clicked point, whose patch is shown closely
 
     @classmethod
     def of(cls, region: Region, point: Sequence[float] | None = None) -> Self:
@@ -102,49 +50,40 @@ class Recipe:
     def settings(self) -> dict[str, Any]:
         return json.loads(self.settings_json)
 
-
-@dataclass(frozen=True)
-class Attempt:
-    recipe: Recipe
-    reviewed: int = 0  # how far into its changed patches the user has marked
+    @cached_property
+    def digest(self) -> str:
+        parts = [self.method, self.settings_json, self.region and self.region.digest, self.seed]
+        return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
 
 @dataclass(frozen=True)
 class Trials:
     """What has been tried on one region, under one model and grid."""
 
-    attempts: tuple[Attempt, ...] = ()  # oldest first
+    recipes: tuple[Recipe, ...] = ()  # oldest first
     shown: Recipe | None = None
     sweeps_every_patch: bool = False  # a large region's are swept only once the user asks
 
-    def attempt_of(self, recipe: Recipe) -> Attempt | None:
-        return next((attempt for attempt in self.attempts if attempt.recipe == recipe), None)
-
-    def with_attempt(self, recipe: Recipe, reviewed: int = 0) -> Self:
-        """An equal attempt keeps its place, its progress, and any files that it knows."""
-        earlier = self.attempt_of(recipe)
-        if earlier is None:
-            return replace(self, attempts=(*self.attempts, Attempt(recipe, reviewed)))
-        merged = Attempt(replace(recipe, files=earlier.recipe.files | recipe.files), max(reviewed, earlier.reviewed))
-        attempts = tuple(merged if attempt is earlier else attempt for attempt in self.attempts)
-        return replace(self, attempts=attempts, shown=merged.recipe if self.shown == recipe else self.shown)
+    def with_recipe(self, recipe: Recipe) -> Self:
+        """An equal one keeps its place, and learns where its files are."""
+        if recipe not in self.recipes:
+            return replace(self, recipes=(*self.recipes, recipe))
+        if not recipe.files:
+            return self
+        return replace(self, recipes=tuple(recipe if each == recipe else each for each in self.recipes))
 
     def showing(self, recipe: Recipe) -> Self:
-        return replace(self, shown=recipe).with_attempt(recipe)
+        return replace(self.with_recipe(recipe), shown=recipe)
 
     def without_shown(self) -> Self:
-        attempts = tuple(attempt for attempt in self.attempts if attempt.recipe != self.shown)
-        return replace(self, attempts=attempts, shown=attempts[-1].recipe if attempts else None)
+        recipes = tuple(recipe for recipe in self.recipes if recipe != self.shown)
+        return replace(self, recipes=recipes, shown=recipes[-1] if recipes else None)
 
-    def merged(self, other: "Trials") -> Self:
-        trials = replace(self, sweeps_every_patch=self.sweeps_every_patch or other.sweeps_every_patch)
-        for attempt in other.attempts:
-            trials = trials.with_attempt(attempt.recipe, attempt.reviewed)
-        return trials.showing(other.shown) if other.shown else trials
 
-    def without_paths(self) -> Self:
-        attempts = tuple(replace(attempt, recipe=replace(attempt.recipe, files={})) for attempt in self.attempts)
-        return replace(self, attempts=attempts, shown=self.shown and replace(self.shown, files={}))
+@dataclass(frozen=True)
+class _TrialChoices:
+    shown: str | None  # a recipe's digest
+    sweeps_every_patch: bool
 
 
 @dataclass(frozen=True)
@@ -158,7 +97,8 @@ class Origin:
     """Where reference tissue was read from: a slide that was open, or else a path that the user gave."""
 
     path: str
-    fingerprint: str | None = None
+    fingerprint: str  # of the slide, or of the names, sizes and times of the files at the path
+    is_slide: bool = False
     scene: int | None = None
     mpp_xy: tuple[float, float] | None = None
     icc: bool = False
@@ -174,21 +114,30 @@ class ReferenceChoice:
     digest: str  # of its pixels, when it was chosen
     # Its statistics serve one model and grid. For another, it is read again.
     statistics_key: str = field(default="", compare=False)
-    statistics: _Bytes = field(default=b"", compare=False, repr=False)
+    statistics: StoredBytes = field(default=b"", compare=False, repr=False)
     origin: Origin | None = field(default=None, compare=False)
     open_tissue: Annotated[Any, Field(exclude=True)] = field(default=None, compare=False, repr=False)
+
+    @property
+    def can_be_read(self) -> bool:
+        """A command's records name their reference, and hold nothing more of it."""
+        return bool(self.statistics or self.origin)
 
 
 @dataclass(frozen=True)
 class Work:
     """Each entry of a dict is stored on its own, so that two windows can add to one slide's work."""
 
-    marks: dict[str, Mark] = field(default_factory=dict)  # by point
-    regions: dict[str, Selection] = field(default_factory=dict)  # by digest, oldest first
-    trials: dict[str, Trials] = field(default_factory=dict)  # by the digests of a basis and a region
+    marks: dict[str, Mark] = field(default_factory=dict)  # by point and class
+    reviewed: dict[str, int] = field(default_factory=dict)  # how far each list of changed patches is marked
+    regions: dict[str, StoredRegion] = field(default_factory=dict)  # by digest, oldest first
+    focuses: dict[str, tuple[FiniteFloat, FiniteFloat]] = field(default_factory=dict)  # by a region's digest
+    # These two are by a `scope`, which is a model and a grid, and a region's digest; the first by a recipe's too.
+    recipes: dict[str, Recipe] = field(default_factory=dict)
+    trial_choices: dict[str, _TrialChoices] = field(default_factory=dict)
     corrections: dict[str, Correction] = field(default_factory=dict)  # of the tissue, oldest first
-    annotations: _Annotations | None = None
-    class_maps: dict[str, dict[str, str | None]] = field(default_factory=dict)  # of those, by a model's classes
+    annotations: StoredAnnotations | None = None
+    class_maps: dict[str, dict[str, str | None]] = field(default_factory=dict)  # by annotations and a model's classes
     reference: ReferenceChoice | None = None  # None is the model's profile
     mpp: FiniteFloat | None = None  # as typed for a slide that records none
 
@@ -205,23 +154,55 @@ class Work:
         return ", ".join(parts)
 
     def with_marks(self, marks: Iterable[Mark]) -> Self:
-        return replace(self, marks=self.marks | {_point_key(mark): mark for mark in marks})
+        return replace(self, marks=self.marks | {_mark_key(*mark): mark for mark in marks})
 
-    def without_mark(self, mark: Mark) -> Self:
-        return replace(self, marks=_without(self.marks, _point_key(mark)))
+    def without_marks_at(self, x: float, y: float, classes: Sequence[str]) -> Self:
+        """A mark of another model's class stays, since the user cannot see it."""
+        return replace(self, marks=_without(self.marks, *(_mark_key(x, y, name) for name in classes)))
+
+    def with_reviewed(self, gallery_digest: str, count: int) -> Self:
+        if count <= self.reviewed.get(gallery_digest, 0):
+            return self
+        return replace(self, reviewed=self.reviewed | {gallery_digest: count})
+
+    @property
+    def selections(self) -> list[Selection]:
+        return [Selection.of(region, self.focuses.get(digest)) for digest, region in self.regions.items()]
+
+    def selection_of(self, region: Region) -> Selection | None:
+        return Selection.of(region, self.focuses.get(region.digest)) if region.digest in self.regions else None
 
     def with_region(self, selection: Selection) -> Self:
-        return replace(self, regions=self.regions | {selection.region.digest: selection})
+        digest = selection.region.digest
+        regions = self.regions if digest in self.regions else self.regions | {digest: selection.region}
+        return replace(self, regions=regions, focuses=self.focuses | {digest: selection.focus})
 
     def without_region(self, region: Region) -> Self:
-        trials = {key: each for key, each in self.trials.items() if not key.endswith(region.digest)}
-        return replace(self, regions=_without(self.regions, region.digest), trials=trials)
+        def of_others(entries: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in entries.items() if region.digest not in key}
 
-    def trials_of(self, basis_digest: str, region: Region) -> Trials | None:
-        return self.trials.get(f"{basis_digest} {region.digest}")
+        return replace(
+            self,
+            regions=of_others(self.regions),
+            focuses=of_others(self.focuses),
+            recipes=of_others(self.recipes),
+            trial_choices=of_others(self.trial_choices),
+        )
 
-    def with_trials(self, basis_digest: str, region: Region, trials: Trials) -> Self:
-        return replace(self, trials=self.trials | {f"{basis_digest} {region.digest}": trials})
+    def trials_of(self, scope: str, region: Region) -> Trials | None:
+        key = f"{scope} {region.digest}"
+        if key not in self.trial_choices:
+            return None
+        choices = self.trial_choices[key]
+        recipes = tuple(recipe for other, recipe in self.recipes.items() if other.startswith(key))
+        return Trials(recipes, self.recipes.get(f"{key} {choices.shown}"), choices.sweeps_every_patch)
+
+    def with_trials(self, scope: str, region: Region, trials: Trials) -> Self:
+        key = f"{scope} {region.digest}"
+        own = {f"{key} {recipe.digest}": recipe for recipe in trials.recipes}
+        kept = {other: recipe for other, recipe in self.recipes.items() if other in own or not other.startswith(key)}
+        choices = _TrialChoices(trials.shown and trials.shown.digest, trials.sweeps_every_patch)
+        return replace(self, recipes=kept | own, trial_choices=self.trial_choices | {key: choices})
 
     @property
     def tissue_edits(self) -> tuple[TissueEdit, ...]:
@@ -241,39 +222,48 @@ class Work:
         return replace(self, annotations=annotations, class_maps={})
 
     def class_map_for(self, classes: Sequence[str]) -> dict[str, str | None]:
-        return self.class_maps.get(json.dumps(list(classes)), {})
+        return self.class_maps.get(self._class_map_key(classes), {})
 
     def with_class_map(self, classes: Sequence[str], class_map: ClassMap) -> Self:
-        return replace(self, class_maps=self.class_maps | {json.dumps(list(classes)): dict(class_map)})
+        return replace(self, class_maps=self.class_maps | {self._class_map_key(classes): dict(class_map)})
+
+    def _class_map_key(self, classes: Sequence[str]) -> str:
+        """Another window may have matched the classes of other annotations."""
+        annotations = self.annotations
+        return json.dumps([annotations and [annotations.file_name, len(annotations.shapes)], list(classes)])
 
     def merged(self, other: "Work") -> Self:
-        """With what the other adds. Where the two disagree, this one's marks, annotations and reference stay."""
-        trials = {key: self.trials.get(key, Trials()).merged(each) for key, each in other.trials.items()}
+        """With what the other adds. This one's annotations and reference stay, and so does its idea of the tissue."""
+        recipes = {key: recipe for key, recipe in other.recipes.items() if recipe.files or key not in self.recipes}
+        reviewed = {key: max(count, self.reviewed.get(key, 0)) for key, count in other.reviewed.items()}
         annotated = self if self.annotations else other
-        merged = replace(
+        return replace(
             self,
             marks=other.marks | self.marks,
+            reviewed=self.reviewed | reviewed,
             regions=self.regions | other.regions,
-            trials=self.trials | trials,
+            focuses=self.focuses | other.focuses,
+            recipes=self.recipes | recipes,
+            trial_choices=self.trial_choices | other.trial_choices,
+            corrections=self.corrections if self.summary else other.corrections,
             annotations=annotated.annotations,
             class_maps=annotated.class_maps,
             reference=self.reference or other.reference,
         )
-        return merged.with_tissue_edits(edit for edit in other.tissue_edits if edit not in self.tissue_edits)
 
     def without_paths(self) -> Self:
         """As it may be passed on to others."""
-        trials = {key: each.without_paths() for key, each in self.trials.items()}
-        return replace(self, trials=trials, reference=self.reference and replace(self.reference, origin=None))
+        recipes = {key: replace(recipe, files={}) for key, recipe in self.recipes.items()}
+        return replace(self, recipes=recipes, reference=self.reference and replace(self.reference, origin=None))
 
 
 def as_tissue_edits(corrections: Iterable[Correction]) -> tuple[TissueEdit, ...]:
     return tuple(TissueEdit(each.region, each.is_tissue) for each in corrections)
 
 
-def _point_key(mark: Mark) -> str:
-    return f"{float(mark.x)} {float(mark.y)}"
+def _mark_key(x: float, y: float, name: str) -> str:
+    return f"{float(x)} {float(y)} {name_key(name)}"
 
 
-def _without(entries: dict[str, Any], key: str) -> dict[str, Any]:
-    return {other: value for other, value in entries.items() if other != key}
+def _without(entries: dict[str, Any], *keys: str) -> dict[str, Any]:
+    return {key: value for key, value in entries.items() if key not in keys}

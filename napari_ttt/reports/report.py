@@ -90,7 +90,7 @@ def _maps_of(found: RegionAnalysis) -> dict[str, PatchMap]:
 
 
 def _describe(found: RegionAnalysis) -> dict[str, Any]:
-    recipes = [attempt.recipe for attempt in found.trials.attempts]
+    recipes = found.trials.recipes
     return {
         "bounds": [round(edge) for edge in found.region.bounds],
         "maps": _describe_maps(found),

@@ -91,6 +91,7 @@ class KnownModel(NamedTuple):
 
     name: str
     fingerprint: str
+    profile_fingerprint: str
     facts: dict[str, Any] | None  # what the user said of it
 
 

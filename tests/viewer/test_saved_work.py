@@ -288,3 +288,66 @@ def test_recent_slides_reopen_and_a_forgotten_one_leaves_no_trace(new_desk, path
     second.slides.open_recent(case)
     assert second.state.is_error
     assert "case.tiff" in second.state.message
+
+
+def test_a_second_window_undoes_nothing_of_the_first_on_the_same_region(new_desk, path, tmp_path):
+    first, second = new_desk(), new_desk()
+    second.begin(path, MODEL)
+    examine(first, path)
+    first.regions.mark(0, "ovary")
+    gain = review_of(first.state).summary
+    (tmp_path / "first.geojson").write_text(json.dumps([feature("gland", 100, 100, 110)]))
+    first.files.import_annotations(tmp_path / "first.geojson")
+    first.settle()
+    first.files.match_classes({"*": "prostate"})
+
+    second.regions.choose_method("reinhard")
+    second.regions.select(BOX)
+    second.regions.click(150, 400)  # in the place of the last, which is not classified yet
+    second.regions.select(BOX)
+    second.regions.set_border(62, "black")
+    second.files.import_annotations(shutil.copy(tmp_path / "first.geojson", tmp_path / "second.geojson"))
+    second.settle()
+    second.regions.select(ttt.Region.box(100, 300, 40, 40))
+    second.regions.recall(BOX)
+    second.regions.remove()
+
+    later = new_desk()
+    later.begin(path, MODEL)
+    later.regions.set_border(62, "black")
+    later.regions.recall(BOX)
+    later.settle()
+    later.regions.show_attempt(later.state.result.trials.recipes[0])
+    state = later.settle()
+    assert review_of(state).summary == gain
+    assert (state.analysis.annotations.file_name, set(state.result.truth)) == ("second.geojson", {-1})
+
+
+def test_a_window_saves_all_its_work_again_after_another_forgot_the_slide(new_desk, path):
+    first, second = new_desk(), new_desk()
+    examine(first, path)
+    first.regions.mark(0, "ovary")
+    second.begin(path, MODEL)
+    second.files.import_annotations(FORMAT_1 / "command-results/tiled/predictions.geojson")
+    second.slides.forget(second.state.slide.fingerprint)
+    second.settle()
+    first.regions.mark(1, "ovary")
+    assert new_desk().begin(path, MODEL).message == "Brought back 2 marks, 1 region."
+
+
+def test_work_that_could_not_be_read_comes_back_at_the_next_try(new_desk, path, folder, monkeypatch):
+    first = new_desk()
+    examine(first, path)
+    first.regions.mark(0, "ovary")
+    monkeypatch.setattr("napari_ttt.viewer.workspace.saved_work._LOCK_WAIT_S", 0)
+    second = new_desk()
+    second.models.choose(str(MODEL))
+    with closing(sqlite3.connect(folder / f"{first.state.slide.fingerprint}.sqlite")) as database:
+        database.execute("BEGIN EXCLUSIVE")
+        second.slides.open(path)
+        assert "cannot be read" in second.wait().message
+    second.regions.select(ttt.Region.box(100, 300, 40, 40))
+    second.settle()
+    second.slides.open(path)
+    for state in (second.settle(), new_desk().begin(path, MODEL)):
+        assert state.analysis.work.summary == "1 mark, 2 regions"

@@ -5,6 +5,7 @@ import json
 import shutil
 import threading
 import weakref
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -348,3 +349,65 @@ def test_a_new_score_needs_only_to_be_listed(desk, monkeypatch, tmp_path):
     assert np.count_nonzero(scene.slide_colours()[..., 3]) == len(expected)
     loaded = ttt.load_results(exported(desk, tmp_path), state.slide)
     assert np.array_equal(loaded.slide_map["entropy"], whole["entropy"])
+
+
+def test_marking_under_another_model_keeps_the_marks_of_classes_that_it_lacks(marked, model, tmp_path):
+    renamed = replace(model, config=model.config.model_copy(update={"class_names": ("cold", "hot")}))
+    ttt.save_model(renamed, tmp_path / "renamed")
+    first = marked.state
+    marked.models.choose(str(tmp_path / "renamed"))
+    assert gain_of(marked.settle()) == ""
+    marked.regions.mark(0, "hot")
+    marked.regions.mark(0, "cold")
+    marked.regions.mark(1, None)
+    x, y, _ = first.analysis.marks[0]
+    assert marked.state.analysis.marks == [*first.analysis.marks, (x, y, "cold")]
+    marked.models.choose(str(MODEL))
+    assert gain_of(marked.settle()) == gain_of(first)
+
+
+def test_a_correction_elsewhere_keeps_a_regions_methods_and_gain(marked):
+    first = marked.state
+    marked.slides.correct_tissue(ttt.Region.box(0, 400, 200, 80), is_tissue=False)
+    assert gain_of(marked.settle()) == gain_of(first) != ""
+    marked.slides.correct_tissue(ttt.Region.box(100, 100, 190, 100), is_tissue=False)
+    assert gain_of(marked.settle()) != gain_of(first)
+    marked.slides.undo_correction()
+    assert gain_of(marked.settle()) == gain_of(first)
+
+
+def test_opened_results_do_not_change_the_users_own_tissue_or_saved_reference(marked, model, new_desk, tmp_path):
+    own = marked.state
+    ttt.analyse(own.slide.leaving_out(ttt.Region.box(0, 300, 400, 180)), model, BOX, centre=62).save(
+        tmp_path / "theirs"
+    )
+    marked.files.open_results(tmp_path / "theirs")
+    assert "other corrections of the tissue than yours" in marked.settle().message
+    ttt.run_cohort("shift", SLIDE, model, tmp_path / "shifts", region=BOX, reference=OTHER_SLIDE)
+    marked.files.open_results(tmp_path / "shifts")
+    assert marked.wait().result.shift.reference_name == "planar.ome.tif"
+    later = new_desk().begin(SLIDE, MODEL).analysis
+    assert (later.work.reference, len(later.class_map.boxes)) == (None, len(own.analysis.class_map.boxes))
+
+
+def test_a_reference_that_was_replaced_is_not_taken_for_the_chosen_one(marked, new_desk, tmp_path):
+    path = shutil.copy(OTHER_SLIDE, tmp_path / "good.tif")
+    marked.maps.choose_reference(path)
+    marked.settle()
+    shutil.copy(SLIDE, tmp_path / "new.tif")
+    (tmp_path / "new.tif").replace(path)
+    marked.slides.set_grid(48, True)
+    state = marked.wait()
+    assert "has changed since it was chosen" in state.message
+    assert state.result.shift is None
+
+
+def test_an_export_on_another_day_has_every_method_and_its_gain(marked, new_desk, tmp_path):
+    gain = gain_of(marked.state)
+    marked.regions.choose_method("reinhard")
+    marked.settle()
+    later = new_desk()
+    later.begin(SLIDE, MODEL)
+    (region,) = ttt.load_results(exported(later, tmp_path), later.state.slide).regions
+    assert [each.report.method for each in region.adaptations] == ["adabn", "reinhard"]
+    assert region.review_of(region.trials.recipes[0]).summary == gain

@@ -62,7 +62,7 @@ class Findings(QTabWidget):
         self.gallery.refresh()
         self._draw_losses()
         self.gain.setText(_gain_sentence(result) if result else "")
-        if result and result.trials.attempts:
+        if result and result.trials.recipes:
             self._list_attempts(result)
         else:
             self.attempts.setRowCount(0)
@@ -79,7 +79,7 @@ class Findings(QTabWidget):
         self.changes.fill(["From", "To", result.class_map.unit.capitalize()], rows, text_columns=2)
 
     def _list_attempts(self, result: RegionAnalysis) -> None:
-        recipes = [attempt.recipe for attempt in result.trials.attempts]
+        recipes = result.trials.recipes
         rows = [_attempt_row(result, recipe) for recipe in recipes]
         self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
         for row, recipe in enumerate(recipes):
@@ -91,7 +91,7 @@ class Findings(QTabWidget):
 
     def _show_attempt(self, row: int) -> None:
         if result := self._workspace.state.result:
-            self._workspace.regions.show_attempt(result.trials.attempts[row].recipe)
+            self._workspace.regions.show_attempt(result.trials.recipes[row])
 
     def _draw_losses(self) -> None:
         job = self._workspace.jobs.running.get(Lane.REGION)

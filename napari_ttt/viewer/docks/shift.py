@@ -159,9 +159,9 @@ class ShiftDock(Dock):
             analyses[state.analysis.slide.fingerprint] = state.analysis
         named: list[tuple[str, TissueSource]] = [(state.name_of(slide), slide) for slide in state.slides]
         for slide in state.slides:
-            selections = analyses[slide.fingerprint].work.regions.values() if slide.fingerprint in analyses else ()
-            for number, selection in enumerate(selections, 1):
-                named.append((f"region {number} of {state.name_of(slide)}", (slide, selection.region)))
+            regions = analyses[slide.fingerprint].work.regions.values() if slide.fingerprint in analyses else ()
+            for number, region in enumerate(regions, 1):
+                named.append((f"region {number} of {state.name_of(slide)}", (slide, region)))
         return named
 
     def _choose_path(self, path: str) -> None:

@@ -38,7 +38,8 @@ class Core:
 
     def change(self, **fields: Any) -> None:
         state = replace(self.state, **fields)
-        if state.analysis:
+        earlier = self.state.analysis
+        if state.analysis and not (earlier and earlier.work is state.analysis.work):
             self.saved_work.save(state.analysis.slide, state.analysis.work)
         self.state = replace(state, saving_problem=self.saved_work.problem)
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,19 +13,15 @@ import numpy as np
 import napari_ttt as ttt
 from napari_ttt.analysis.choices import Part
 from napari_ttt.analysis.colours import Key
-from napari_ttt.analysis.work import Work
 from napari_ttt.errors import Error
 from napari_ttt.files import folder_name, replacing, require_vacant, unused_path
-from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.slides.annotations.reading import read_annotations
 from napari_ttt.slides.annotations.shapes import Annotations, ClassMap
 from napari_ttt.slides.slide import Slide, scene_ending
-from napari_ttt.viewer.state import Comparison, Display, Lane, State
+from napari_ttt.viewer.state import Comparison, Lane
 from napari_ttt.viewer.workspace.core import Core
 from napari_ttt.viewer.workspace.jobs import Job
-from napari_ttt.viewer.workspace.models import ModelRequest, use_model
-from napari_ttt.viewer.workspace.slides import list_slide
-from napari_ttt.viewer.workspace.switching import GridChoice, switch_analysis
+from napari_ttt.viewer.workspace.reopening import start_opening
 
 if TYPE_CHECKING:
     from napari_ttt.analysis.analysis import Analysis
@@ -77,17 +72,8 @@ class FileActions:
 
     def open_results(self, folder: Path) -> None:
         """They join the work and the results that the slide already has."""
-        core = self._core
-
-        def start() -> None:
-            state = core.state
-            if state.slide is None:
-                raise Error("Results go on their slide: open that first.")
-            requests = {source: ModelRequest.of(core, source) for source in state.model_sources}
-            core.jobs.start(Lane.RESULTS, "Opening the results", partial(self._read_results, folder, state, requests))
-
-        with core.action():
-            core.jobs.after(Lane.MODEL, start)  # it may be the one that made them
+        with self._core.action():
+            self._core.jobs.after(Lane.MODEL, partial(start_opening, self._core, folder))  # it may have made them
 
     def save_adapted_model(self, folder: Path) -> None:
         core = self._core
@@ -171,9 +157,7 @@ class FileActions:
             mapped = _with_every_region_mapped(analysis, model, runtime, job)
             job.commit("Exporting")
             path = write(mapped)
-            unmapped = sum(region.before is None for region in mapped.regions)
-            note = f" It has only the outline of {unmapped} of the regions, which have no map here." if unmapped else ""
-            job.post(core.report, f"Saved to {path}{'.' if note else ''}{note}")
+            job.post(core.report, f"Saved to {path}{_lacking_note(mapped)}")
 
         with core.action():
             analysis = core.require_analysis()
@@ -182,57 +166,9 @@ class FileActions:
                 raise Error("There is nothing to export yet: let the map finish, or select a region.")
             core.jobs.start(object(), "Exporting", export)
 
-    def _read_results(self, folder: Path, state: State, requests: dict[str, ModelRequest], job: Job) -> None:
-        """Off the UI thread. A record never makes anything download."""
-        from napari_ttt.analysis.loading import analysis_from, first_record, read_records, require_maker
-
-        assert state.slide is not None
-        records = read_records(folder, state.slide)
-        wanted = first_record(records, state.slide).model
-        if state.model and state.runtime and state.model_source and state.model.fingerprint == wanted.sha256:
-            request = requests[state.model_source]
-            model = state.model
-            runtime = state.runtime
-        else:
-            sources = [source for source, known in state.known_models.items() if known.fingerprint == wanted.sha256]
-            sources += [wanted.name] if wanted.name in BUNDLED_MODELS else []
-            if not sources:
-                require_maker(records, state.slide, [])
-            request = requests[sources[0]]
-            model, runtime = request.load(job)
-        stored = analysis_from(records, state.slide, [require_maker(records, state.slide, [model])])
-        job.post(self._adopt, stored, request, model, runtime, f"Opened the results in {folder.name}.")
-
-    def _adopt(self, stored: Analysis, request: ModelRequest, model: Model, runtime: Runtime, message: str) -> None:
-        core = self._core
-        core.saved_work.bring_back(stored.slide)
-        own = core.saved_work.work_on(stored.slide)
-        use_model(core, request, model, runtime)
-        core.change(slide=list_slide(core, stored.slide))
-        core.change(display=replace(Display(), topic=core.state.display.topic, threshold=core.state.display.threshold))
-        core.report(" ".join([message, *stored.notes, *_disagreements(own, stored)]))
-        switch_analysis(core, GridChoice(stored.basis.stride, stored.basis.tissue_only), stored)
-
-
-def _disagreements(own: Work, stored: Analysis) -> list[str]:
-    """What the user should know of how the two were joined."""
-    notes = []
-    theirs = stored.work
-    if own.reference and own.reference != theirs.reference:
-        notes.append(f"The reference stays {own.reference.name}.")
-    elif theirs.reference and not own.reference:
-        notes.append(f"The reference is now theirs, {theirs.reference.name}.")
-    if own.annotations and theirs.annotations and own.annotations.shapes != theirs.annotations.shapes:
-        notes.append(f"The annotations stay {own.annotations.file_name}.")
-    if differing := sum(own.marks.get(point, mark) != mark for point, mark in theirs.marks.items()):
-        notes.append(f"Your own mark stays at {differing:,} points where theirs differs.")
-    if own.merged(theirs).tissue_edits != stored.slide.tissue_edits:
-        notes.append("They lack your corrections of the tissue, which come back when you choose the slide again.")
-    return notes
-
 
 def _with_every_region_mapped(analysis: Analysis, model: Model, runtime: Runtime, job: Job) -> Analysis:
-    """A region from another model or grid has no map under this one until it is looked at."""
+    """A region from another day, model or grid has no results until it is looked at."""
     from napari_ttt.analysis.steps import Run
 
     def keep(step: Step, result: object) -> None:
@@ -243,9 +179,18 @@ def _with_every_region_mapped(analysis: Analysis, model: Model, runtime: Runtime
     for region in analysis.regions:
         if region.region == analysis.basis.whole_slide and not run.has(analysis.class_map_step):
             continue  # it could take hours
-        steps = region.steps(model)
-        with suppress(Error):
-            for part in (Part.CLASSES, Part.ADAPTATION, Part.SHIFT):
-                if part in steps:
-                    run.need(steps[part])
+        steps = [region.steps(model)[part] for part in (Part.CLASSES, Part.SHIFT)]
+        steps += [region.steps(model, recipe)[Part.ADAPTATION] for recipe in region.trials.recipes]
+        for step in steps:
+            with suppress(Error):  # the note on what is lacking covers it
+                run.need(step)
     return analysis
+
+
+def _lacking_note(analysis: Analysis) -> str:
+    lacking = [
+        str(number)
+        for number, region in enumerate(analysis.regions, 1)
+        if region.before is None or len(region.adaptations) < len(region.trials.recipes)
+    ]
+    return f". Some maps could not be made for these regions: {', '.join(lacking)}." if lacking else ""

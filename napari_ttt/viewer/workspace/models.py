@@ -119,7 +119,7 @@ def use_model(core: Core, request: ModelRequest, model: Model, runtime: Runtime)
 
 
 def _remember(core: Core, request: ModelRequest, model: Model) -> None:
-    known = KnownModel(model.name, model.fingerprint, request.facts or None)
+    known = KnownModel(model.name, model.fingerprint, model.profile_fingerprint, request.facts or None)
     core.change(known_models={**core.state.known_models, request.source: known})
 
 

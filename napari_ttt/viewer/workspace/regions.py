@@ -4,9 +4,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from napari_ttt.analysis.work import Recipe, Selection, Trials
 from napari_ttt.errors import Error
-from napari_ttt.slides.marks import Mark, marks_by_cell
+from napari_ttt.slides.marks import Mark, marked_cells
 from napari_ttt.slides.region import Region
 from napari_ttt.viewer.state import Lane, NewRegion, Topic
 from napari_ttt.viewer.workspace.core import Core
@@ -123,21 +125,19 @@ class RegionActions:
         core = self._core
         with core.changing():
             result = core.require_result()
-            recipe = result.trials.shown
-            review = result.review_of(recipe)
-            if not (recipe and review):
+            review = result.review_of(result.trials.shown)
+            if review is None:
                 return
-            work = result.analysis.work
+            analysis = result.analysis
             patches = result.class_map.patches
-            cell = patches.cells[review.changed[position]]
+            row, column = patches.cells[review.changed[position]].tolist()
             if name is not None:
-                x, y = patches.grid.centres(cell[None])[0].tolist()
-                trials = result.trials.with_attempt(recipe, reviewed=position + 1)
-                work = work.with_trials(result.analysis.basis.digest, result.region, trials)
-                core.change(analysis=result.analysis.with_work(work.with_marks([Mark(x, y, name)])))
+                x, y = patches.grid.centres(np.array([[row, column]]))[0].tolist()
+                work = analysis.work.without_marks_at(x, y, analysis.classes).with_marks([Mark(x, y, name)])
+                core.change(analysis=analysis.with_work(work.with_reviewed(review.digest, position + 1)))
             elif position in review.outcomes:
-                mark = marks_by_cell(result.analysis.marks, patches.grid)[tuple(cell.tolist())]
-                core.change(analysis=result.analysis.with_work(work.without_mark(mark)))
+                x, y, _ = marked_cells(analysis.marks, patches.grid, analysis.classes)[row, column].mark
+                core.change(analysis=analysis.with_work(analysis.work.without_marks_at(x, y, analysis.classes)))
 
     def sweep(self) -> None:
         """Of every patch, however large the region."""

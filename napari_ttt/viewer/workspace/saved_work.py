@@ -9,7 +9,7 @@ import sqlite3
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, get_args, get_origin, get_type_hints
 import platformdirs
 from pydantic import TypeAdapter, ValidationError
 
-from napari_ttt.analysis.work import Work
+from napari_ttt.analysis.work import ReferenceChoice, Work
 from napari_ttt.errors import Error
 from napari_ttt.files import unused_path
 from napari_ttt.slides.slide import Slide
@@ -41,9 +41,17 @@ class RecentSlide(NamedTuple):
 @dataclass
 class _SlideWork:
     name: str
-    latest: Work
-    saved: Work  # as this window last read or wrote it
+    latest: Work = field(default_factory=Work)
+    saved: Work = field(default_factory=Work)  # as this window last read or wrote it
+    shared_rows: set[tuple[str, str]] = field(default_factory=set)  # which another window wrote first
+    was_read: bool = False
     problem: str = ""
+
+
+class _Change(NamedTuple):
+    row: tuple[str, str]  # a field, and an entry's key
+    value: object  # None deletes the row
+    is_new: bool = False  # to this window
 
 
 class SavedWork:
@@ -53,13 +61,14 @@ class SavedWork:
 
     def bring_back(self, slide: Slide) -> str:
         """Read its work, if this window has not yet. Returns what to tell the user."""
-        if slide.fingerprint in self._slides:
-            return ""
-        known = self._slides[slide.fingerprint] = _SlideWork(slide.name, Work(), Work())
-        if not _exists(self._path(slide.fingerprint)):
+        known = self._slides.setdefault(slide.fingerprint, _SlideWork(slide.name))
+        if known.was_read or not _exists(self._path(slide.fingerprint)):
+            known.was_read = True
             return ""
         work, unreadable = self._read(slide)
-        known.latest = known.saved = work
+        known.was_read = True
+        known.latest = work.merged(known.latest) if known.latest.summary else work  # an earlier read failed
+        known.saved = work
         notes = [f"Brought back {work.summary}."] if work.summary else []
         if unreadable:
             notes.append(f"{unreadable:,} saved entries are damaged, and are left out.")
@@ -78,7 +87,7 @@ class SavedWork:
     def retry(self) -> None:
         for fingerprint, known in self._slides.items():
             try:
-                self._write(fingerprint, known.saved, known.latest)
+                self._write(self._path(fingerprint), known)
             except Error as error:
                 known.problem = f"Your work on {known.name} is not saved. {error}"
             else:
@@ -122,7 +131,9 @@ class SavedWork:
             with self._database(self._path(slide.fingerprint), _WORK_TABLE) as database:
                 rows = database.execute("SELECT field, key, value FROM work ORDER BY rowid").fetchall()
         except Error as error:
-            raise Error(f"Your earlier work on {slide.name} cannot be read. {error}") from error
+            raise Error(
+                f"Your earlier work on {slide.name} cannot be read, until you choose it again. {error}"
+            ) from error
         fields: dict[str, Any] = {}
         unreadable = 0
         for name, key, content in rows:
@@ -137,19 +148,26 @@ class SavedWork:
                 fields[name] = value
         return Work(**fields), unreadable
 
-    def _write(self, fingerprint: str, old: Work, new: Work) -> None:
-        changes = [change for name in _FIELD_TYPES for change in _changed_rows(name, old, new)]
+    def _write(self, path: Path, known: _SlideWork) -> None:
+        if known.latest is known.saved:
+            return
+        saved = known.saved if _exists(path) else Work()  # another window may have forgotten the slide
+        changes = [change for name in _FIELD_TYPES for change in _changed_rows(name, saved, known.latest)]
         if not changes:
             return
-        with self._database(self._path(fingerprint), _WORK_TABLE) as database:
-            for name, key, value in changes:
+        with self._database(path, _WORK_TABLE) as database:
+            for row, value, is_new in changes:
                 if value is None:
-                    database.execute("DELETE FROM work WHERE field = ? AND key = ?", [name, key])
-                else:
-                    database.execute(
-                        "INSERT INTO work VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value",
-                        [name, key, _adapter(name).dump_json(value)],
-                    )
+                    if row not in known.shared_rows:
+                        database.execute("DELETE FROM work WHERE field = ? AND key = ?", row)
+                    continue
+                if is_new and database.execute("SELECT 1 FROM work WHERE field = ? AND key = ?", row).fetchone():
+                    known.shared_rows.add(row)
+                content = _adapter(row[0]).dump_json(value)
+                upsert = (
+                    "INSERT INTO work VALUES (?, ?, ?) ON CONFLICT (field, key) DO UPDATE SET value = excluded.value"
+                )
+                database.execute(upsert, [*row, content])
 
     @contextmanager
     def _database(self, path: Path, table: str) -> Iterator[sqlite3.Connection]:
@@ -190,24 +208,26 @@ def _exists(path: Path) -> bool:
     return os.path.exists(path)  # noqa: PTH110  (never raises)
 
 
-def _has_entries(field: str) -> bool:
-    return get_origin(_FIELD_TYPES[field]) is dict
+def _has_entries(name: str) -> bool:
+    return get_origin(_FIELD_TYPES[name]) is dict
 
 
 @cache
-def _adapter(field: str) -> TypeAdapter:
+def _adapter(name: str) -> TypeAdapter:
     """For one row of the field."""
-    return TypeAdapter(get_args(_FIELD_TYPES[field])[1] if _has_entries(field) else _FIELD_TYPES[field])
+    return TypeAdapter(get_args(_FIELD_TYPES[name])[1] if _has_entries(name) else _FIELD_TYPES[name])
 
 
-def _changed_rows(field: str, old: Work, new: Work) -> Iterator[tuple[str, str, object]]:
-    """None is a row to delete. Work never changes in place, so an unchanged value is the same object."""
-    before = getattr(old, field)
-    after = getattr(new, field)
-    if before is after:
+def _changed_rows(name: str, old: Work, new: Work) -> Iterator[_Change]:
+    """Work never changes in place, so an unchanged value is the same object."""
+    before = getattr(old, name)
+    after = getattr(new, name)
+    if before is after or (isinstance(after, ReferenceChoice) and not after.can_be_read):
         return
-    if not _has_entries(field):
-        yield field, "", after
+    if not _has_entries(name):
+        yield _Change((name, ""), after)
         return
-    yield from ((field, key, None) for key in before.keys() - after.keys())
-    yield from ((field, key, value) for key, value in after.items() if before.get(key) is not value)
+    yield from (_Change((name, key), None) for key in before.keys() - after.keys())
+    for key, value in after.items():
+        if before.get(key) is not value:
+            yield _Change((name, key), value, is_new=key not in before)

@@ -66,7 +66,7 @@ def _wanted_steps(state: State) -> dict[Lane, list[Step]]:
     display = state.display
     wanted[Lane.MAP].append(analysis.class_map_step)
     choice = analysis.work.reference
-    if analysis.reference_step and choice and (choice.statistics or choice.origin):
+    if analysis.reference_step and choice and choice.can_be_read:
         wanted[Lane.MAP].append(analysis.reference_step)
     if display.score:
         lane = Lane.MAP if analysis.available_scores[display.score].comes_with_class_map else Lane.SCORE

@@ -10,6 +10,7 @@ from napari_ttt.sample_data import SAMPLE_SLIDES
 from napari_ttt.slides.opening import open_slide
 from napari_ttt.slides.region import Region, TissueEdit
 from napari_ttt.slides.slide import Slide
+from napari_ttt.viewer.state import Lane
 from napari_ttt.viewer.workspace.core import Core
 from napari_ttt.viewer.workspace.models import ModelActions
 from napari_ttt.viewer.workspace.saved_work import RecentSlide
@@ -91,8 +92,10 @@ class SlideActions:
 
     def correct_tissue(self, region: Region, *, is_tissue: bool) -> None:
         with self._core.action():
-            work = self._core.require_analysis().work
-            self._core.change_work(work.with_tissue_edits([TissueEdit(region, is_tissue)]))
+            analysis = self._core.require_analysis()
+            # Opened results bring corrections of their own, on which the user now builds.
+            theirs = [edit for edit in analysis.slide.tissue_edits if edit not in analysis.work.tissue_edits]
+            self._core.change_work(analysis.work.with_tissue_edits([*theirs, TissueEdit(region, is_tissue)]))
             self._follow_corrections()
 
     def undo_correction(self) -> None:
@@ -112,6 +115,7 @@ class SlideActions:
         """Close the slide, and delete the work on it and its place among the recent ones."""
         core = self._core
         with core.action():
+            core.jobs.cancel(Lane.ANNOTATIONS, Lane.RESULTS)
             if core.state.slide and core.state.slide.fingerprint == fingerprint:
                 core.change(slide=None)
                 switch_analysis(core)
