@@ -1,6 +1,7 @@
 """The one exception that users meet, and the translation of other libraries' failures into it."""
 
-from collections.abc import Iterator
+import logging
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 
@@ -34,6 +35,18 @@ def option_with(keyword: str, value: object) -> str:
     if not on_command_line.get():
         return f"{option_name(keyword)}{value!r}"
     return option_name(keyword) if value is True else f"{option_name(keyword)} {value}"
+
+
+def require_callable(keyword: str, value: object) -> None:
+    if not callable(value):
+        raise Error(f"{option_name(keyword)} cannot be a {type(value).__name__}: pass a function, or leave it out.")
+
+
+def log_unused(settings: Mapping[str, object], reason: str) -> None:
+    """Name each of these settings that was given. None and False stand for one that was not."""
+    for keyword, value in settings.items():
+        if value is not None and value is not False:
+            logging.getLogger("napari_ttt").warning("%s is not used: %s.", option_name(keyword), reason)
 
 
 @contextmanager

@@ -18,6 +18,20 @@ _SCRATCH = re.compile(r"\.draft-[0-9a-f]{16}")
 _DRAFT = "draft"
 
 
+def as_path(value: object) -> Path:
+    """Raises ValueError, which a settings record words for its field."""
+    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
+        raise ValueError(f"give a path, not this {type(value).__name__}")
+    return Path(os.path.expanduser(value))  # noqa: PTH111  (never raises)
+
+
+def checked_path(name: str, value: object) -> Path:
+    try:
+        return as_path(value)
+    except ValueError as error:
+        raise Error(f"{name} cannot be used: {error}.") from error
+
+
 def folder_name(slide: Path) -> str:
     """For a slide's results."""
     return plain_name(slide.resolve().name if os.path.isdir(slide) else slide.stem)  # noqa: PTH112  (never raises)

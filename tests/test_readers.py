@@ -198,7 +198,7 @@ def test_one_damaged_tile_costs_only_its_patches(nest, lymph_node, tmp_path, for
     assert_parity(found.probabilities, whole.probabilities[~is_hit])
     assert "bad.tif: 4 patches are missing" in caplog.text
     assert len(ttt.measure_shift(damaged, lymph_node, reference=damaged, stride=96).features) == 26
-    assert np.array_equal(np.isnan(ttt.map_likelihood(damaged, lymph_node, stride=96).values), is_hit)
+    assert np.array_equal(ttt.map_likelihood(damaged, lymph_node, stride=96).missing_boxes, whole.boxes[is_hit])
     assert not ttt.adapt(damaged, lymph_node, method="reinhard").report.declined
     sweep = ttt.ablate_context(damaged, lymph_node, centre=92, stride=96)
     assert sweep.is_complete and "of 26 patches" in sweep.summary and "4 patches are missing" in sweep.summary

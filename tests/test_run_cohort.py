@@ -149,3 +149,20 @@ def test_bad_input_is_one_error_before_any_work(lymph_node, change, message):
     with pytest.raises(ttt.Error, match=message):
         ttt.run_cohort(**{"command": "predict", "slides": "in", "model": lymph_node, "out": "out", **change})
     assert contents("out") == {}
+
+
+def test_a_shift_that_read_its_reference_through_the_adaptation_is_not_taken_for_done(lymph_node, nest):
+    adapted = ttt.adapt(nest, lymph_node, ttt.Region.box(400, 600, 130, 62), "reinhard")
+    settings = {"reference": "in/b.tif", "stride": 96}
+    (made,) = ttt.run_cohort("shift", "in/a.tif", adapted, "out", **settings).done
+    assert not ttt.run_cohort("shift", "in/a.tif", adapted, "out", **settings).failed
+    record = json.loads((made.folder / "shift.json").read_text())
+    del record["model"]["config"]  # as 0.1.0 wrote it
+    (made.folder / "shift.json").write_text(json.dumps(record))
+    (refused,) = ttt.run_cohort("shift", "in/a.tif", adapted, "out", **settings).failed
+    assert "another reading of the reference" in refused.message
+
+
+def test_a_references_scale_without_a_reference_is_named(lymph_node, caplog):
+    assert ttt.run_cohort("shift", "in/a.tif", lymph_node, "out", stride=96, reference_mpp=0.25).done
+    assert "reference_mpp= is not used: there is no reference=" in caplog.text

@@ -168,7 +168,7 @@ def test_what_is_lacking_is_named(nest, lymph_node, tmp_path):
     for model, region, keywords, message in [
         (replace(lymph_node, profile=None), REGION, {}, "needs a profile.*napari-ttt profile"),
         (lymph_node, REGION, {"layer": "layer9"}, "no layer 'layer9': choose from act1, layer1"),
-        (lymph_node, REGION, {"layer": "conv1"}, "holds act1, layer1.*--layers conv1"),
+        (lymph_node, REGION, {"layer": "conv1"}, "holds act1, layer1.*layers='conv1'"),
         (lymph_node, ttt.Region.box(-500, 0, 10, 10), {}, "holds no patch centre"),
         (lymph_node, REGION, {"reference": tmp_path / "empty"}, "holds no images"),
         (lymph_node, REGION, {"reference": small}, "50 px and the model takes 96 px"),

@@ -245,3 +245,13 @@ def test_the_pages_python_runs(nest, masked, colorectal, page):
     assert blocks
     for block in blocks:
         exec(block, {})
+
+
+def test_training_needs_no_gradients_of_its_caller_and_names_what_it_does_not_use(listing, tmp_path, caplog):
+    with torch.no_grad():
+        model = ttt.train(listing, tmp_path / "zyxwv", stride=7, **QUICK).model
+        profiled = ttt.profile(listing, model, task="simclr", steps=1, mpp=0.25, layers=None)
+    assert profiled.config.secondary_task == "simclr"
+    assert "zyxwv" not in card_of(tmp_path / "zyxwv")
+    ttt.evaluate(listing, model, methods="adabn", sizes=4, repeats=2, classes=["a", "b"])
+    assert re.findall(r"(\w+)= is not used", caplog.text) == ["stride", "mpp", "classes"]

@@ -3,15 +3,14 @@
 import os
 from collections.abc import Iterable
 from dataclasses import replace
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from napari_ttt.adaptation.method import Method, Target
 from napari_ttt.adaptation.methods import METHODS
 from napari_ttt.data.slide_patches import select_patches
-from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory, option_name
-from napari_ttt.inference.arguments import check_arguments
+from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory, option_name, require_callable
+from napari_ttt.inference.arguments import check_arguments, check_seed
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.history import AdaptationStep, Report
 from napari_ttt.models.model import Model
@@ -91,14 +90,16 @@ def adapt(
     (9, 8)
     """
     chosen = configure(method, settings)
-    if not isinstance(seed, Integral) or seed < 0:
-        raise Error(f"A seed of {seed} cannot be used: give a whole number, 0 or more.")
+    check_seed(seed)
+    require_callable("progress", progress)
     runtime = choose_runtime(device, precision)
 
     given = list(slide) if isinstance(slide, Iterable) and not isinstance(slide, str) else [slide]
     paths = [Path(each).expanduser() for each in given if isinstance(each, str | os.PathLike)]
     open_slides: list[Any] = [each for each in given if not isinstance(each, str | os.PathLike)]
     opening = Opening(mpp, missing_mpp, icc, scene, allow_coarse, mpp_option=option_name("mpp"))
+    if not paths and opening != Opening(mpp_option=opening.mpp_option):
+        raise Error("mpp=, scene= and the like are for slides given by path: pass them to open_slide instead.")
     opened_here = _open_each_once(paths, opening)
     slides = [*open_slides, *opened_here]
     for each in slides:
@@ -122,7 +123,7 @@ def _open_each_once(paths: list[Path], opening: Opening) -> list[Slide]:
 
 
 def configure(method: str, settings: dict[str, Any]) -> Method:
-    if method not in METHODS:
+    if not isinstance(method, str) or method not in METHODS:
         raise Error(f"There is no method {method!r}: choose from {', '.join(METHODS)}.")
     known = METHODS[method].model_fields
     for name in settings:

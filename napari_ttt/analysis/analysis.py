@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -22,7 +21,7 @@ from napari_ttt.analysis.steps import Result, Step, is_complete
 from napari_ttt.analysis.work import Recipe, Selection, Trials, Work
 from napari_ttt.context.border import Borders
 from napari_ttt.context.sweep import ContextSweep
-from napari_ttt.files import new_folder
+from napari_ttt.files import checked_path, new_folder
 from napari_ttt.inference.patch_map import PatchMap
 from napari_ttt.models.history import Report
 from napari_ttt.models.reference import PROFILE_NAME, FeatureSample, Reference
@@ -82,7 +81,7 @@ class Analysis:
         folder : path
             It appears whole or not at all, and never replaces one that holds anything.
         """
-        with new_folder(Path(folder).expanduser()) as draft:
+        with new_folder(checked_path("folder", folder)) as draft:
             write_analysis(draft, self)
 
     # What it knows

@@ -13,7 +13,7 @@ from napari_ttt.analysis.steps import Run, Step
 from napari_ttt.analysis.work import Selection, Trials, Work
 from napari_ttt.context.border import Borders
 from napari_ttt.data.collection import TissueSource
-from napari_ttt.errors import Error, explaining_out_of_memory
+from napari_ttt.errors import Error, explaining_out_of_memory, require_callable
 from napari_ttt.inference.arguments import check_arguments, check_seed
 from napari_ttt.inference.prediction import log_notes
 from napari_ttt.inference.runtime import choose_runtime
@@ -80,6 +80,7 @@ def analyse(
     """
     check_arguments(slide, model, region)
     check_seed(seed)
+    require_callable("progress", progress)
     runtime = choose_runtime(device, precision)
     basis = Basis.of(slide, model, stride, tissue_only)
     Borders.of(model.config, centre, fill)  # fails now, and not after the work

@@ -48,8 +48,9 @@ def choose_reference(
     reference = _measured(tissue, basis, model, runtime, progress)
     reference = replace(reference, name=name or reference.name)
     statistics = encode_reference(reference)
+    open_tissue = None if isinstance(tissue, str | os.PathLike) else tissue  # a path is checked before each reading
     return ReferenceChoice(
-        reference.name, reference.digest, basis.model_and_grid_digest, statistics, _origin_of(tissue), tissue
+        reference.name, reference.digest, basis.model_and_grid_digest, statistics, _origin_of(tissue), open_tissue
     )
 
 

@@ -201,7 +201,8 @@ class Work:
         key = f"{scope} {region.digest}"
         own = {f"{key} {recipe.digest}": recipe for recipe in trials.recipes}
         kept = {other: recipe for other, recipe in self.recipes.items() if other in own or not other.startswith(key)}
-        choices = _TrialChoices(trials.shown and trials.shown.digest, trials.sweeps_every_patch)
+        shown = trials.shown.digest if trials.shown else None
+        choices = _TrialChoices(shown, trials.sweeps_every_patch)
         return replace(self, recipes=kept | own, trial_choices=self.trial_choices | {key: choices})
 
     @property

@@ -16,7 +16,7 @@ from napari_ttt.cohort.jobs import Cancelled
 from napari_ttt.cohort.outcomes import CohortOutcome, SlideOutcome
 from napari_ttt.cohort.settings import CohortSettings
 from napari_ttt.cohort.summary import Summary
-from napari_ttt.errors import Error, explaining_out_of_memory, option_name
+from napari_ttt.errors import Error, explaining_out_of_memory, option_name, require_callable
 from napari_ttt.files import explaining_unusable_paths, require_writable
 from napari_ttt.models.model import Model
 from napari_ttt.progress import Progress, ProgressUpdate, silent
@@ -101,9 +101,9 @@ def run_cohort(
     command_type = command_named(command)
     checked = command_type.settings_type.of(command, {"model": model, "out": out, **settings})
     cluster = None if workers is None and scheduler is None else Cluster(workers, scheduler)
-    _require_callable("progress", progress)
+    require_callable("progress", progress)
     if on_outcome is not None:
-        _require_callable("on_outcome", on_outcome)
+        require_callable("on_outcome", on_outcome)
 
     with explaining_unusable_paths(), explaining_out_of_memory(), _cancellable(progress) as progress:
         cohort = command_type.find_slides(_as_paths(slides), checked.scene)
@@ -207,11 +207,6 @@ def _as_paths(slides: object) -> list[Path]:
     if wrong:
         raise Error(f"A cohort cannot hold a {type(wrong[0]).__name__}: give paths, such as an open slide's .path.")
     return [Path(os.path.expanduser(item)) for item in given]  # noqa: PTH111  (never raises)
-
-
-def _require_callable(keyword: str, value: object) -> None:
-    if not callable(value):
-        raise Error(f"{option_name(keyword)} cannot be a {type(value).__name__}: pass a function, or leave it out.")
 
 
 def _require_separate_folders(slides: Sequence[Listed]) -> None:

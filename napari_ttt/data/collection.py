@@ -43,7 +43,10 @@ def collect(
     items = [item for each in tissue_items(source) for item in _expanded(each, opening.scene)]
     if not items:
         raise Error("The list of tissue is empty: give a slide, or a folder of patches.")
-    opening = opening.among(sum(isinstance(item, Listed) for item in items))
+    listed_count = sum(isinstance(item, Listed) for item in items)
+    if listed_count == 0:
+        opening.log_unused_scale()
+    opening = opening.among(listed_count)
     parts = [_collect_one(item, shape, stride, tissue_only, opening) for item in items]
     first_numbers = np.cumsum([0, *(part.slides.max() + 1 for part in parts[:-1])])
     slides = np.concatenate([part.slides + first for part, first in zip(parts, first_numbers, strict=True)])

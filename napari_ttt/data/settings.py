@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
 from napari_ttt.errors import Error, explaining_invalid, option_name
+from napari_ttt.files import as_path
 from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.cohort_opening import Opening
 
@@ -24,12 +25,6 @@ def _as_list(value: object) -> object:
     return [each.item() if isinstance(each, np.generic) else each for each in values]  # type: ignore[attr-defined]
 
 
-def _as_path(value: object) -> Path:
-    if not isinstance(value, str | os.PathLike) or "\0" in str(value):
-        raise ValueError(f"give a path, not this {type(value).__name__}")
-    return Path(os.path.expanduser(value))  # noqa: PTH111  (never raises)
-
-
 def _as_value_names(value: object) -> object:
     return [f"{level}={name}" for level, name in value.items()] if isinstance(value, Mapping) else value
 
@@ -40,7 +35,7 @@ def _require_some(values: list) -> list:
     return values
 
 
-UserPath = Annotated[Path, BeforeValidator(_as_path)]
+UserPath = Annotated[Path, BeforeValidator(as_path)]
 # One value stands for a list of one.
 Several = Annotated[list[Item], BeforeValidator(_as_list)]
 OneOrMore = Annotated[Several[Item], AfterValidator(_require_some)]
@@ -75,13 +70,6 @@ class RunSettings(Settings):
     device: Annotated[str, BeforeValidator(str)] | None = None
     precision: str | None = None
     progress: Progress = silent
-
-
-def checked_path(name: str, value: object) -> Path:
-    try:
-        return _as_path(value)
-    except ValueError as error:
-        raise Error(f"{name} cannot be used: {error}.") from error
 
 
 class OpeningSettings(Settings):

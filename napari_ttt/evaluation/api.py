@@ -8,16 +8,16 @@ from typing import Any
 from napari_ttt.adaptation.method import Method
 from napari_ttt.data.labelled import Dataset, read_labelled
 from napari_ttt.data.masked import by_main_class, name_mask_values, read_masked
-from napari_ttt.data.settings import PathLike, RunSettings, checked_path, require_known
+from napari_ttt.data.settings import MaskSettings, PathLike, RunSettings, require_known
 from napari_ttt.data.split import take_half
-from napari_ttt.errors import Error, explaining_out_of_memory, option_name
+from napari_ttt.errors import Error, explaining_out_of_memory, log_unused, option_name
 from napari_ttt.evaluation.area_f1 import f1_by_method, with_tiles_pooled
 from napari_ttt.evaluation.assembly import AssembledSlide, assemble
 from napari_ttt.evaluation.results import Evaluation
 from napari_ttt.evaluation.scores import score_conditions
 from napari_ttt.evaluation.settings import EvaluationSettings
 from napari_ttt.evaluation.trials import Bench, Trial, parse_method, step_size_method
-from napari_ttt.files import explaining_unusable_paths, require_vacant
+from napari_ttt.files import checked_path, explaining_unusable_paths, require_vacant
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.identity import describe_model
 from napari_ttt.models.loading import load_model
@@ -118,6 +118,8 @@ def _read_data(path: Path, model: Model, options: EvaluationSettings) -> Dataset
     if model.config.is_segmenter:
         data = _read_images(path, model, options)
     else:
+        for_masks = options.model_dump(include=set(MaskSettings.model_fields))
+        log_unused(for_masks, "it is for a U-Net's images with masks")
         data = read_labelled(path, model.classes).fitted_to(model.config)
     if options.slides:
         data = data.subset(data.on_slides(options.slides))

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from napari_ttt.data.settings import PathLike, checked_path
+from napari_ttt.data.settings import PathLike
 from napari_ttt.evaluation.area_f1 import AreaF1
 from napari_ttt.evaluation.assembly import MIXES
 from napari_ttt.evaluation.plots import TrialsByMethod, plot_gains, plot_step_sizes
 from napari_ttt.evaluation.scores import METRICS, Estimate, Scores, ScoresByMethod, by_mix, mean_estimate
 from napari_ttt.evaluation.trials import Condition, Trial, tally
-from napari_ttt.files import new_folder
+from napari_ttt.files import checked_path, new_folder
 from napari_ttt.records import Record, write_record
 from napari_ttt.tables import number_cell, write_table
 

@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from napari_ttt.errors import Error
 from napari_ttt.models.config import FORMAT_VERSION
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.sidecars import reading_sidecar, require_readable_version, write_sidecar
 
 PIXELCNN_FILE = "pixelcnn.safetensors"
@@ -125,7 +126,7 @@ def load_pixelcnn(folder: str | os.PathLike[str]) -> PixelCNN:
     path = Path(folder).expanduser() / PIXELCNN_FILE
     if not path.is_file():
         raise Error(f"There is no {PIXELCNN_FILE} in {folder}: make one with napari-ttt pixelcnn.")
-    with torch.random.fork_rng(devices=[]):
+    with own_random_stream():
         network = PixelCNNNetwork()
     with reading_sidecar(path) as (tensors, metadata):
         require_readable_version(path, int(metadata["format_version"]))

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from torch import Tensor, nn
 
 from napari_ttt.errors import Error, explaining_invalid, explaining_out_of_memory
-from napari_ttt.files import new_folder
+from napari_ttt.files import checked_path, new_folder
 from napari_ttt.models.card import card_of
 from napari_ttt.models.colour import ColourMap
 from napari_ttt.models.config import FORMAT_VERSION, ModelConfig
@@ -23,6 +23,7 @@ from napari_ttt.models.model import Model
 from napari_ttt.models.network import BLANK_STATISTICS, Network, create_encoder
 from napari_ttt.models.pixelcnn import PIXELCNN_FILE, load_pixelcnn, write_pixelcnn
 from napari_ttt.models.profile_file import PROFILE_FILE, read_profile, write_profile
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.segmenter import Segmenter, create_unet
 from napari_ttt.models.sharing import in_role_of, named_tensors, sha256_of
 from napari_ttt.models.sidecars import reading_sidecar, require_readable_version, write_sidecar
@@ -67,7 +68,7 @@ def save_model(model: Model, folder: str | os.PathLike[str]) -> None:
     """
     if not isinstance(model, Model):
         raise Error(f"The model cannot be a {type(model).__name__}: pass load_model(name), and then the folder.")
-    write_model_folder(model, Path(folder).expanduser(), card_of(model))
+    write_model_folder(model, checked_path("folder", folder), card_of(model))
 
 
 def write_model_folder(model: Model, folder: Path, card: str, add_files: Callable[[Path], None] | None = None) -> None:
@@ -124,7 +125,7 @@ def read_model(name: str, folder: Path, settings: dict[str, Any], module: nn.Mod
 
 def _read_network(name: str, folder: Path, config: ModelConfig, module: nn.Module | None) -> Network:
     weights = read_safetensors(folder / WEIGHTS_FILE)
-    with torch.random.fork_rng(devices=[]):  # building layers must not move the caller's random stream
+    with own_random_stream():
         network = _untrained_network(name, config, module, _output_count(config, weights))
         if config.has_translator:
             network.colour = StainGenerator()

@@ -13,6 +13,7 @@ from torch.nn import functional
 from napari_ttt.errors import Error
 from napari_ttt.models.colour import ColourTransform
 from napari_ttt.models.config import FORMAT_VERSION
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.sharing import sha256_of
 from napari_ttt.models.sidecars import reading_sidecar, require_readable_version, write_sidecar
 
@@ -116,7 +117,7 @@ def load_translator(folder: Path) -> Translator:
     path = folder if folder.name == TRANSLATOR_FILE else folder / TRANSLATOR_FILE
     if not path.is_file():
         raise Error(f"There is no translator in {folder}: give a folder that napari-ttt cyclegan made.")
-    with torch.random.fork_rng(devices=[]):
+    with own_random_stream():
         to_source = StainGenerator().requires_grad_(False)
         to_target = StainGenerator().requires_grad_(False)
     with reading_sidecar(path) as (tensors, metadata):

@@ -4,7 +4,6 @@ import base64
 import io
 import os
 from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -21,7 +20,7 @@ from napari_ttt.charts.drawing import plot_charts
 from napari_ttt.context.files import plot_context
 from napari_ttt.data.slide_patches import grid_for, judge_grid
 from napari_ttt.errors import Error
-from napari_ttt.files import replacing
+from napari_ttt.files import checked_path, replacing
 from napari_ttt.inference.patch_map import PatchMap, describe_changes
 from napari_ttt.models.history import Report
 from napari_ttt.reports.figures import plot_maps, plot_tissue
@@ -47,7 +46,7 @@ def write_report(results: Analysis, path: str | os.PathLike[str]) -> None:
     """
     if not isinstance(results, Analysis):
         raise Error(f"The results cannot be a {type(results).__name__}: pass what analyse or load_results gives.")
-    path = Path(path).expanduser()
+    path = checked_path("path", path)
     x, y, width, height = results.slide.bounds
     whole = results.complete(results.class_map_step)
     regions = results.regions

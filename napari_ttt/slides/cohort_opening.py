@@ -42,6 +42,11 @@ class Opening:
             raise Error(f"{slide.name} has no plausible µm/px ({slide.mpp_source}): {self._advice_on_scale}.")
         return slide.reopened((self.missing_mpp, self.missing_mpp), icc=self.icc)
 
+    def log_unused_scale(self) -> None:
+        """For where no slide is opened."""
+        if self.mpp is not None:
+            logging.getLogger("napari_ttt").warning("%s is not used: no slide is given by its path.", self.mpp_option)
+
     @property
     def _advice_on_scale(self) -> str:
         usual = "(about 0.25 at 40×, 0.5 at 20×)"

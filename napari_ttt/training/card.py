@@ -21,7 +21,7 @@ def model_card(fitted: FittedModel, runtime: Runtime, command: str, credit: str 
     config = model.config
     kind = "U-Net" if config.is_segmenter else "patch classifier"
     lines = [
-        f"# {as_markdown_text(model.name)}",
+        f"# A {as_markdown_text(config.architecture)} model",
         "",
         f"A {kind} for napari-ttt. It is a research tool, not a medical device.",
         "",

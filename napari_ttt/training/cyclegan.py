@@ -16,6 +16,7 @@ from napari_ttt.data.patches import Patches
 from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.runtime import Runtime
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.reference import sample_colours
 from napari_ttt.models.translator import StainGenerator, Translator
 from napari_ttt.progress import Progress, ProgressUpdate, silent
@@ -83,6 +84,7 @@ def _critic() -> nn.Module:
 
 
 @explaining_out_of_memory()
+@torch.enable_grad()
 def fit_translator(
     source: Patches,
     target: Patches,
@@ -99,8 +101,7 @@ def fit_translator(
             f"A translator takes at least {_MIN_PATCHES} patches of each stain, and better thousands: add tissue."
         )
     colours = [colours_of(source), colours_of(target)]
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(settings.seed)
+    with own_random_stream(settings.seed):
         networks = TranslationNetworks().to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimiser = torch.optim.Adam(networks.parameters(), settings.learning_rate, (0.5, 0.999), fused=True)
     digest = DataDigest(hashlib.sha256(np.stack(colours).tobytes()).hexdigest(), content_digest([source, target]))

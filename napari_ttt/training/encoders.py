@@ -3,7 +3,6 @@
 from typing import Any
 
 import timm
-import torch
 
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.models.config import ModelConfig
@@ -13,6 +12,7 @@ from napari_ttt.models.hub import explaining_failed_download
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network, create_encoder, is_resnet
 from napari_ttt.models.pretrained import Misfit, loading_strictly
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.segmenter import Segmenter, create_unet
 from napari_ttt.models.weights import require_fit
 from napari_ttt.training.settings import TrainingSettings
@@ -24,8 +24,7 @@ _LAYER_SCALE: dict[str, Any] = {"init_values": 1e-5}
 
 def untrained_model(name: str, classes: tuple[str, ...], side_px: int, settings: TrainingSettings) -> Model:
     is_pretrained = settings.weights == "imagenet"
-    with torch.random.fork_rng(devices=[]), explaining_invalid("These patches and settings"):
-        torch.default_generator.manual_seed(settings.seed)
+    with own_random_stream(settings.seed), explaining_invalid("These patches and settings"):
         if settings.segment:
             unet = create_unet(settings.encoder, settings.stages, pretrained=is_pretrained)
             centre = settings.centre or side_px // 2

@@ -14,8 +14,9 @@ from napari_ttt.data.listing import class_folders
 from napari_ttt.data.masked import name_mask_values, read_masked
 from napari_ttt.data.patches import FilePatches
 from napari_ttt.data.recoloured import Recoloured
+from napari_ttt.data.settings import OpeningSettings
 from napari_ttt.data.shape import PatchShape
-from napari_ttt.errors import Error, option_name, option_with
+from napari_ttt.errors import Error, log_unused, option_name, option_with
 from napari_ttt.models.translator import load_translator
 from napari_ttt.names import find_class
 from napari_ttt.slides.annotations.reading import read_annotations
@@ -94,6 +95,8 @@ def _read_patches(paths: Sequence[Path], options: DataSettings, settings: Traini
             f"{option_name('masks')} and {option_name('classes')} are for a U-Net: "
             f"pass {option_with('segment', True)} too."
         )
+    for_slides = options.model_dump(include={"stride", "no_crop", *OpeningSettings.model_fields})
+    log_unused(for_slides, "it is for slides, and the data are patches")
     path, *others = paths
     if others or (path.exists() and not is_patch_list(path)):
         raise Error(f"Give one folder of class folders, one CSV list, or slides with {option_name('annotations')}.")

@@ -15,6 +15,7 @@ from napari_ttt.data.patches import Patches
 from napari_ttt.errors import Error
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.model import Model
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.progress import Progress, ProgressUpdate
 from napari_ttt.tasks.augment import AUGMENTATIONS
 from napari_ttt.tasks.secondary import secondary_loss
@@ -127,8 +128,8 @@ class Trainer:
         device = self._runtime.device
         augmented = augment_alike(AUGMENTATIONS[self._settings.augment], pixels, field_count, random)
         images, targets = _images_and_targets(self._data, indices, augmented)
-        with torch.random.fork_rng([device] if device.type == "cuda" else []), self._runtime.repeatable():
-            torch.manual_seed(random.integers(2**63))  # for dropout
+        dropout_seed = int(random.integers(2**63))
+        with own_random_stream(dropout_seed, device), self._runtime.repeatable():
             with self._runtime.autocast():
                 losses = self._objective(images, None if is_pretraining else targets, random)
             self._optimiser.zero_grad()

@@ -11,6 +11,7 @@ from torch.nn import functional
 from napari_ttt.data.masked import UNLABELLED
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.tasks.secondary import secondary_loss
 from napari_ttt.training.encoders import untrained_model
 from napari_ttt.training.miro import Miro, recording
@@ -52,8 +53,7 @@ class Objective(nn.Module):
         self.freezes_norms = settings.freeze or (settings.miro and settings.weights != "random")
         if settings.miro:
             oracle = _oracle_for(model, settings)
-            with torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(settings.seed)
+            with own_random_stream(settings.seed):
                 self.miro = Miro(model.network, oracle)
         self.requires_grad_()
         self.network.encoder.requires_grad_(not settings.freeze)

@@ -8,12 +8,13 @@ import torch
 from napari_ttt.data.collection import TissueSource, collect
 from napari_ttt.data.patches import Patches
 from napari_ttt.data.reading import require_intact
-from napari_ttt.data.settings import OpeningSettings, PathLike, RunSettings, checked_path, require_known
+from napari_ttt.data.settings import OpeningSettings, PathLike, RunSettings, require_known
 from napari_ttt.data.shape import PatchShape
 from napari_ttt.errors import explaining_out_of_memory
-from napari_ttt.files import new_folder, require_vacant
+from napari_ttt.files import checked_path, new_folder, require_vacant
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.pixelcnn import CROP_PX, PixelCNN, PixelCNNNetwork, write_pixelcnn
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.shift.crops import CropScorer
 from napari_ttt.tasks.augment import flip, random_crops
@@ -81,12 +82,12 @@ def train_pixelcnn(
     return pixelcnn
 
 
+@torch.enable_grad()
 def fit_pixelcnn(
     patches: Patches, spacing_um_px: float, steps: int, runtime: Runtime, seed: int = 0, progress: Progress = silent
 ) -> PixelCNN:
     random = np.random.default_rng(seed)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with own_random_stream(seed):
         network = PixelCNNNetwork().to(runtime.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     # A step of the guess's weights moves every prediction by many grey levels.
     slow = list(network.guess.parameters())

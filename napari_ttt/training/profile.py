@@ -13,13 +13,14 @@ from napari_ttt.data.collection import TissueSource, collect, holds_patches
 from napari_ttt.data.fields import Fields
 from napari_ttt.data.labelled import Dataset, has_labels, read_labelled
 from napari_ttt.data.patches import Patches
-from napari_ttt.errors import Error, explaining_out_of_memory, option_name
+from napari_ttt.errors import Error, explaining_out_of_memory, option_name, require_callable
 from napari_ttt.files import explaining_unusable_paths
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.inference.tuned_weights import placed_on
 from napari_ttt.models.history import ProfilingStep
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.shift.likelihood import referred_to
 from napari_ttt.shift.profiling import build_profile
@@ -35,6 +36,7 @@ _LEARNING_RATE = 2e-3
 
 
 @explaining_out_of_memory()
+@torch.enable_grad()
 def profile(
     data: TissueSource,
     model: Model,
@@ -93,8 +95,9 @@ def profile(
     True
     """
     _check_options(model, task, steps, pixelcnn_steps)
+    require_callable("progress", progress)
     runtime = choose_runtime(device, precision)
-    layers = [layers] if isinstance(layers, str) else list(layers)
+    layers = [layers] if isinstance(layers, str) else list(layers or ())
     network = model.unadapted().network
     network.also_watching(layers)  # an unknown layer is refused before any work
     opening = Opening(mpp, missing_mpp, scene=scene, allow_coarse=allow_coarse, mpp_option=option_name("mpp"))
@@ -131,6 +134,7 @@ def _read_tissue(data: TissueSource, model: Model, no_labels: bool, opening: Ope
     if isinstance(alone, str | os.PathLike) and not no_labels:
         path = Path(alone).expanduser()
         if has_labels(path) and holds_patches(path):
+            opening.log_unused_scale()
             return read_labelled(path, model.classes).fitted_to(model.config)
     return collect(data, model.config, stride=model.config.patch_size_pixels, opening=opening)
 
@@ -140,8 +144,7 @@ def _fit_head(
 ) -> Network:
     """A copy of the network with a new self-supervised head on the CPU, which is all that was trained."""
     network = placed_on(runtime.device, source)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with own_random_stream(0):
         network.add_head(task)
     head = network.secondary_head
     assert head is not None

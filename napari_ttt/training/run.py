@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from napari_ttt.data.labelled import Dataset
 from napari_ttt.data.leakage import shares_slides, without_copies
@@ -38,6 +39,7 @@ class FittedModel:
 
 
 @explaining_out_of_memory()
+@torch.enable_grad()
 def fit_model(
     name: str,
     data: Dataset,

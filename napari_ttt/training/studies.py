@@ -12,7 +12,7 @@ import numpy as np
 from napari_ttt.data.labelled import Dataset, slide_key
 from napari_ttt.data.leakage import independent_test
 from napari_ttt.data.settings import PathLike
-from napari_ttt.errors import Error, explaining_out_of_memory, option_name, option_with
+from napari_ttt.errors import Error, explaining_out_of_memory, log_unused, option_name, option_with
 from napari_ttt.files import explaining_unusable_paths, new_folder, plain_name, replacing
 from napari_ttt.progress import Progress, silent
 from napari_ttt.records import FORMAT_VERSION, Record, write_record
@@ -87,6 +87,7 @@ def sweep_task_weight(
     weights = SweepSettings.from_keywords({"task_weights": task_weights}).task_weights
     keywords = dict(data=data, out=out, progress=progress, **settings)
     job = TrainingJob.from_keywords("sweep_task_weight", keywords, {"sweep": weights})
+    log_unused({"task_weight": settings.get("task_weight")}, "the sweep sets it")
     if job.settings.task == "none":
         raise Error(f"A sweep weighs a self-supervised task: give a {option_name('task')}.")
     inputs = job.read_inputs()

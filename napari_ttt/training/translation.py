@@ -13,10 +13,10 @@ from torch import Tensor
 from napari_ttt.data.collection import TissueSource, collect, holds_patches, tissue_items
 from napari_ttt.data.patches import Patches
 from napari_ttt.data.reading import load_pixels
-from napari_ttt.data.settings import OpeningSettings, PathLike, RunSettings, checked_path, require_known
+from napari_ttt.data.settings import OpeningSettings, PathLike, RunSettings, require_known
 from napari_ttt.data.shape import PatchShape
 from napari_ttt.errors import explaining_out_of_memory
-from napari_ttt.files import explaining_unusable_paths, new_folder, replacing, require_vacant
+from napari_ttt.files import checked_path, explaining_unusable_paths, new_folder, replacing, require_vacant
 from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.models.translator import TRANSLATOR_FILE, Translator, load_translator, write_translator
 from napari_ttt.progress import Progress, silent

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 from driver import pick
-from qtpy.QtCore import QTimer
+from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QApplication
 from support import FORMAT_1, feature
 
@@ -232,6 +232,7 @@ def test_the_window_asks_before_it_closes_on_unsaved_work(window, path, folder):
     folder.write_text("in the way")
     window.workspace.regions.select(ttt.Region.box(100, 100, 40, 40))
     answer_box("Close and lose it")
+    main_window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose, False)  # the fixture closes it once more
     main_window.close()
     assert not main_window.isVisible()
 

@@ -49,7 +49,9 @@ class TTTPlusPlus(PooledMethod):
 
         def loss_of(batch: Tensor, random: Generator) -> Tensor:
             nonlocal queue
-            features = torch.cat([network.train().encode(batch), queue])[: min(self.queue, len(pool))]
+            for batch_norm in network.batch_norms().values():  # and not dropout, which no seed governs
+                batch_norm.train()
+            features = torch.cat([network.encode(batch), queue])[: min(self.queue, len(pool))]
             queue = features.detach()
             contrast = simclr_loss(network.eval(), two_views(batch, random))
             with torch.autocast(pool.device.type, enabled=False):

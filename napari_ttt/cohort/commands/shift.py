@@ -11,7 +11,7 @@ from napari_ttt.cohort.reruns import ResultFiles, differing
 from napari_ttt.cohort.settings import ShiftSettings
 from napari_ttt.data.collection import collect
 from napari_ttt.data.labelled import Dataset
-from napari_ttt.errors import option_name
+from napari_ttt.errors import log_unused, option_name
 from napari_ttt.inference.prediction import provenance_of
 from napari_ttt.models.reference import Reference
 from napari_ttt.progress import Progress, silent
@@ -34,6 +34,8 @@ class ShiftCommand(Command[ShiftSettings, SlideJob]):
         super().__init__(settings, slide_count, progress)
         self._reference_tissue: Dataset | None = None
         if settings.reference is None:
+            for_reference = {"reference_mpp": settings.reference_mpp, "reference_scene": settings.reference_scene}
+            log_unused(for_reference, f"there is no {option_name('reference')}")
             self._reference = profile_reference(self.model)
             return
         opening = replace(
@@ -92,7 +94,11 @@ class ShiftCommand(Command[ShiftSettings, SlideJob]):
         layer = self.settings.layer or self.model.network.layers[-1]
         asked = {"reference": self._reference.digest, "layer": layer}
         recorded = {"reference": record.get("reference_sha256"), "layer": record.get("layer", layer)}  # a map has none
-        return differing(asked, recorded)
+        other = differing(asked, recorded)
+        # A record without the model's configuration is of 0.1.0, which read the reference through the adaptation.
+        if self.settings.reference and self.model.config.adapted_by and "config" not in record["model"]:
+            other.append("reading of the reference")
+        return other
 
     def figures(self, record: Record) -> Record:
         return {name: record[name] for name in ("verdict", *RANKED_NUMBERS, "reference", "layer")}

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from napari_ttt.errors import Error
 from napari_ttt.models.foreign.custom import WSINFER_ARCHITECTURES, PooledBackbone
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.zoo import TIATOOLBOX_BACKBONES
 
 MAX_PARAMETERS = 2_000_000_000
@@ -56,7 +57,7 @@ def outline(library: str, architecture: str, outputs: int, input_px: int, argume
 
 def build(library: str, architecture: str, outputs: int, input_px: int, arguments: Mapping[str, Any]) -> nn.Module:
     outline(library, architecture, outputs, input_px, arguments)
-    with torch.random.fork_rng(devices=[]):
+    with own_random_stream():
         return _build(library, architecture, outputs, input_px, arguments)
 
 

@@ -17,6 +17,7 @@ from napari_ttt.models.foreign.fitting import fit_weights, misfit_count
 from napari_ttt.models.foreign.surgery import ends_in_sigmoids, take_apart
 from napari_ttt.models.model import Model
 from napari_ttt.models.network import Network
+from napari_ttt.models.random_stream import own_random_stream
 from napari_ttt.models.weights import load_strictly
 
 NONE_CLASS = "none of these"
@@ -77,7 +78,7 @@ def network_around(config: ModelConfig, module: nn.Module) -> Network:
     if head.out_features != config.num_classes:
         scored = head.out_features - 1 if config.has_none_class else head.out_features
         raise Error(f"The model scores {scored} classes and {config.output_count} are named: name each one.")
-    with torch.random.fork_rng(devices=[]):
+    with own_random_stream():
         network = Network(config, encoder, layers)
     network.classifier = head
     network.needs_fp32 = needs_fp32
