@@ -27,12 +27,14 @@ def until(condition):
 
 with tempfile.TemporaryDirectory() as folder:
     os.environ["XDG_CONFIG_HOME"] = folder
+    os.environ["XDG_DATA_HOME"] = folder
     viewer = open_viewer(ttt.open_slide(SAMPLE_SLIDES["hgsc-nest"]), "lymph-node")
     workspace = plugin_for(viewer).workspace
     until(lambda: not workspace.jobs.running)
     for number, point in enumerate(np.random.default_rng(0).uniform(300, 1200, (200, 2)), 1):
-        workspace.click(*point)
-        until(lambda number=number: len(workspace.state.analysis.regions) == number and workspace.state.result.probe)
+        workspace.regions.click(*point)
+        assert not workspace.state.is_error, workspace.state.message
+        until(lambda: workspace.state.result and workspace.state.result.filmstrip)
         if number % 25 == 0:
             print(f"{number} clicks: {psutil.Process().memory_info().rss / 1e6:,.0f} MB", flush=True)
     workspace.cancel()

@@ -7,6 +7,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 
 from environments import PEERS, python_for
 from markdown_table import table
@@ -24,7 +25,9 @@ def toured(plugin, *model, is_async=False):
         "NAPARI_CONFIG": str(WORK / f"napari-{is_async}.yaml"),
     }
     command = [python, PEERS / "tour.py", plugin, slide_for(HUGE), *model]
-    found = json.loads(subprocess.check_output(command, env=variables).splitlines()[-1])
+    with tempfile.TemporaryDirectory() as saved_work:  # no run starts with another's regions
+        output = subprocess.check_output(command, env=variables | {"XDG_DATA_HOME": saved_work})
+    found = json.loads(output.splitlines()[-1])
     print(plugin, found, file=sys.stderr, flush=True)
     return found
 

@@ -6,7 +6,7 @@ if [[ ${1:-} != inside ]]; then
   exec xvfb-run --auto-servernum --server-args='-screen 0 1366x768x24' scripts/pictures.sh inside
 fi
 scratch=$(mktemp -d)
-XDG_CONFIG_HOME=$scratch .venv/bin/napari-ttt &
+XDG_CONFIG_HOME=$scratch XDG_DATA_HOME=$scratch .venv/bin/napari-ttt &
 trap 'kill $!; rm -rf "$scratch"' EXIT
 
 frames=()

@@ -4,7 +4,9 @@ Usage: python tour.py PLUGIN SLIDE [MODEL]
 """
 
 import json
+import os
 import sys
+import tempfile
 import time
 
 import napari
@@ -54,26 +56,38 @@ def start_mapping(model):
 
     viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
     workspace = plugin_for(viewer).workspace
-    workspace.choose_model(model)
-    state = workspace.state
-    return workspace, until(
-        lambda: state.analysis and state.analysis.class_map and state.analysis.class_map.counts.any()
-    )
+    workspace.models.choose(model)
+
+    def has_patches():
+        analysis = workspace.state.analysis
+        return analysis and analysis.class_map and analysis.class_map.areas_mm2.any()
+
+    return workspace, until(has_patches)
 
 
 def clicks(workspace):
     """Seconds from each click to its adapted map and its verdict, in new places while the slide is being mapped."""
-    state, seconds = workspace.state, []
+    slide = workspace.state.slide
+    seconds = []
+
+    def is_answered():
+        result = workspace.state.result
+        return result and result.adaptation and result.shift
+
     for share in np.linspace(0.2, 0.4, 8):
-        start, last = time.perf_counter(), state.result
-        workspace.click(share * state.slide.width, share * state.slide.height)
-        until(lambda last=last: state.result is not last and state.result.attempt and state.result.shift)
+        start = time.perf_counter()
+        workspace.regions.click(share * slide.width, share * slide.height)
+        until(is_answered)
         seconds.append(time.perf_counter() - start)
-        assert len(state.result.before.boxes) == 64
+        assert not workspace.state.is_error, workspace.state.message
+        assert len(workspace.state.result.before.boxes) == 64
         until(lambda start=start: time.perf_counter() > start + seconds[-1] + 1)
-    return {"first_click_s": seconds[0], "click_s": np.median(seconds[1:]), "adapted": not state.result.report.declined}
+    is_adapted = not workspace.state.result.report.declined
+    return {"first_click_s": seconds[0], "click_s": np.median(seconds[1:]), "adapted": is_adapted}
 
 
+saved_work = tempfile.TemporaryDirectory()
+os.environ["XDG_DATA_HOME"] = saved_work.name
 plugin, slide, *model = sys.argv[1:]
 viewer = napari.Viewer()
 viewer.window.resize(1920, 1080)

@@ -14,9 +14,23 @@ SHIFT, NO_KEY = Qt.KeyboardModifier.ShiftModifier, Qt.KeyboardModifier.NoModifie
 
 class Driver:
     def __init__(self, viewer, dock, qtbot):
-        self.viewer, self.dock, self.qtbot = viewer, dock, qtbot
-        self.workspace, self.state = dock.slide.workspace, dock.slide.state
+        self.viewer = viewer
+        self.dock = dock
+        self.qtbot = qtbot
+        self.workspace = dock.slide.workspace
         self.canvas = viewer.window._qt_viewer.canvas.native
+
+    @property
+    def state(self):
+        return self.workspace.state
+
+    @property
+    def caption(self):
+        return self.viewer.canvas.overlays.text.text
+
+    @property
+    def layer_names(self):
+        return [layer.name for layer in self.viewer.layers]
 
     @property
     def message(self):
@@ -53,6 +67,9 @@ class Driver:
 
     def press(self, button):
         self.qtbot.mouseClick(button, LEFT)
+
+    def click_first(self, thumbnails):
+        self.qtbot.mouseClick(thumbnails.viewport(), LEFT, pos=thumbnails.visualItemRect(thumbnails.item(0)).center())
 
     def choose(self, drop_down, text):
         index = drop_down.findText(text)
@@ -91,7 +108,12 @@ def pick(window, menu, text):
     window.wait()
 
 
-def assert_shows(window, prediction):
-    np.testing.assert_array_equal(
-        window.colours_at(centres(prediction)), class_colours(len(prediction.classes))[prediction.labels]
-    )
+def rows(table):
+    columns = range(table.columnCount())
+    return [[table.item(row, column).text() for column in columns] for row in range(table.rowCount())]
+
+
+def assert_shows(window, prediction, labels=None, pane=0.5):
+    """`labels` take the place of the prediction's own."""
+    expected = class_colours(len(prediction.classes))[prediction.labels if labels is None else labels]
+    np.testing.assert_array_equal(window.colours_at(centres(prediction), pane), expected)

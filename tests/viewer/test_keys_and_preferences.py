@@ -1,6 +1,8 @@
 import shutil
 
 import napari
+import pytest
+from desk import SMALL_MODEL
 from napari.utils.shortcuts import default_shortcuts
 from qtpy.QtCore import QSettings
 from qtpy.QtWidgets import (
@@ -14,18 +16,30 @@ from qtpy.QtWidgets import (
     QWidget,
 )
 
-from napari_ttt.sample_data import BUNDLED_MODELS
 from napari_ttt.viewer import keys
-from napari_ttt.viewer.state import Comparison
-from napari_ttt.viewer.workspace import Workspace
+from napari_ttt.viewer.state import Lane
 
 
-def reopened(window, slide):
-    workspace = Workspace()
-    workspace.show_slide(slide)
-    window.qtbot.waitUntil(lambda: "model" not in workspace.jobs.running, timeout=60_000)
-    workspace.jobs.cancel(*workspace.jobs.running)
-    return workspace.state
+@pytest.fixture
+def restart(new_desk, small):
+    """Gives the state of a new start, once its model has loaded."""
+
+    def start():
+        desk = new_desk()
+        desk.slides.open(small)
+        desk.qtbot.waitUntil(lambda: Lane.MODEL not in desk.jobs.running, timeout=60_000)
+        desk.jobs.cancel_all()
+        return desk.state
+
+    return start
+
+
+def controls_in(dock):
+    kinds = (QAbstractButton, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit)
+    for each in dock.findChildren(QWidget):
+        is_part = isinstance(each, QScrollBar) or isinstance(each.parent(), QAbstractSpinBox | QTabBar)
+        if isinstance(each, kinds) and not is_part and "Corner" not in each.metaObject().className():
+            yield each
 
 
 def test_no_key_is_one_of_naparis():
@@ -36,66 +50,68 @@ def test_no_key_is_one_of_naparis():
     assert "V" in theirs and len(ours) == 6 and not ours & theirs
 
 
-def test_keys_compare_and_go_through_the_regions(quick):
-    for place in (200, 500):
-        quick.shift_click(place, place)
-        quick.wait()
+def test_keys_compare_go_through_the_regions_and_stop_a_sweep_that_its_button_finishes(clicked):
+    first = clicked.state.result.region
+    clicked.shift_click(500, 500)
+    clicked.wait()
     seen = []
-    for key in "hjju":
-        quick.qtbot.keyClick(quick.canvas, key)
-        seen.append(quick.state.display.comparison)
-    assert seen == [Comparison.CURTAIN, Comparison.CHANGED, Comparison.ADAPTED, Comparison.UNADAPTED]
-    quick.qtbot.keyClick(quick.canvas, "n")
-    assert quick.state.result is quick.state.analysis.regions[0]
-    quick.workspace.click(350, 350)
-    quick.qtbot.keyClick(quick.canvas, "q")
-    assert quick.message.startswith("Cancelled")
+    for key in "hjjku":
+        clicked.qtbot.keyClick(clicked.canvas, key)
+        seen.append(clicked.state.display.comparison.value)
+    assert seen == ["Curtain", "Changed", "Adapted", "Side by side", "Unadapted"]
+    clicked.qtbot.keyClick(clicked.canvas, "n")
+    assert clicked.state.result.region == first
+
+    context = clicked.dock.context
+    clicked.dock.tabs.setCurrentIndex(2)
+    clicked.workspace.regions.set_border(90, "black")
+    clicked.qtbot.keyClick(clicked.canvas, "q")
+    assert clicked.message.startswith("Cancelled")
+    assert context.run.isVisible()
+    clicked.press(context.run)
+    clicked.wait()
+    sweep = clicked.state.result.sweep
+    assert sweep.is_complete and context.headline.text() == sweep.summary
 
 
-def test_every_control_has_a_tooltip(quick):
-    quick.shift_click(200, 200)
-    quick.wait()
-    controls, parts = (
-        (QAbstractButton, QAbstractSlider, QAbstractSpinBox, QComboBox, QLineEdit),
-        (QAbstractSpinBox, QTabBar),
-    )
-    found = [
-        each
-        for each in quick.dock.findChildren(QWidget)
-        if isinstance(each, controls) and not isinstance(each, QScrollBar)
-    ]
-    found = [
-        each for each in found if not isinstance(each.parent(), parts) and "Corner" not in each.metaObject().className()
-    ]
-    assert len(found) > 30 and [each for each in found if not (each.toolTip() or each.parent().toolTip())] == []
-
-
-def test_the_last_model_comes_back_and_the_last_method_does_not(quick, tmp_path):
-    mine = shutil.copytree(BUNDLED_MODELS["lymph-node"], tmp_path / "mine")
-    quick.workspace.choose_model(str(mine))
-    quick.choose(quick.dock.adapt.methods, "adabn")
-    quick.dock.adapt.form.prior.value = 7
-    quick.wait()
-    state = reopened(quick, quick.state.slide)
-    assert (state.model.name, state.click_cells) == ("mine", 4)
-    assert (state.method, state.method_settings) == ("auto", {})
-    shutil.rmtree(mine)
-    assert "Last time's model cannot be loaded" in reopened(quick, quick.state.slide).message
-    assert reopened(quick, quick.state.slide).model.name == "colorectal"
-
-
-def test_damaged_or_earlier_preferences_start_on_auto(quick):
-    store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
-    for text in ("{", '{"method": "adabn", "model": "lymph-node"}'):
-        store.setValue("preferences", text)
-        assert reopened(quick, quick.state.slide).method == "auto"
-
-
-def test_no_tab_is_wider_than_the_narrowest_dock(quick):
+def test_every_control_has_a_tooltip_and_fits_the_narrowest_dock_and_separate_docks_agree(quick):
+    _, shift = quick.viewer.window.add_plugin_dock_widget("napari-ttt", "Shift")
     quick.shift_click(380, 350)
     quick.wait()
+    assert "DSM" in shift.headline.text()
+    assert shift.headline.text() == quick.dock.shift.headline.text()
+
+    controls = list(controls_in(quick.dock))
+    assert len(controls) > 30
+    assert [each for each in controls if not (each.toolTip() or each.parent().toolTip())] == []
+
     tabs = quick.dock.tabs
     for index in range(tabs.count()):
         tabs.setCurrentIndex(index)
         quick.qtbot.wait(50)
         assert tabs.widget(index).widget().minimumSizeHint().width() <= quick.dock.minimumWidth(), tabs.tabText(index)
+
+
+def test_the_last_model_comes_back_and_the_last_method_does_not(desk, small, restart, tmp_path):
+    mine = shutil.copytree(SMALL_MODEL, tmp_path / "mine")
+    desk.begin(small, mine)
+    desk.regions.set_click_size(4)
+    desk.regions.choose_method("adabn")
+    desk.regions.set_method_settings({"prior": 7})
+    desk.maps.show(threshold=0.7)
+    state = restart()
+    assert (state.model.name, state.click_cells, state.display.threshold) == ("mine", 4, 0.7)
+    assert (state.method, state.method_settings) == ("auto", {})
+    shutil.rmtree(mine)
+    assert "Last time's model cannot be loaded" in restart().message
+    assert restart().model.name == "colorectal"
+
+
+@pytest.mark.parametrize(
+    ("text", "model"), [("{", "colorectal"), ('{"method": "adabn", "model": "lymph-node"}', "lymph-node")]
+)
+def test_damaged_or_earlier_preferences_start_on_auto(restart, text, model):
+    store = QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "napari-ttt", "viewer")
+    store.setValue("preferences", text)
+    state = restart()
+    assert (state.method, state.model.name) == ("auto", model)

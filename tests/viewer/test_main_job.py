@@ -1,24 +1,24 @@
 import numpy as np
 import pytest
-from driver import SHIFT, centres
+from desk import assert_paints, make_clicks_cheap
+from driver import SHIFT, assert_shows, centres, pick
 from qtpy.QtCore import Qt
+from support import assert_parity, plain_patches, plain_probabilities
 
 import napari_ttt as ttt
-from napari_ttt.analysis.colours import class_colours
+from napari_ttt.inference import int8_engine
+from napari_ttt.inference.quantising import int8_works
+from napari_ttt.inference.runtime import choose_runtime
 from napari_ttt.viewer.state import Comparison
 
 
-def assert_shows(window, patches, labels, pane=0.5):
-    expected = class_colours(len(patches.classes))[labels]
-    np.testing.assert_array_equal(window.colours_at(centres(patches), pane), expected)
-
-
+@pytest.mark.slow
 def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
     window.viewer.open_sample("napari-ttt", "hgsc-nest")
     window.wait()
     whole = ttt.predict(nest, colorectal, stride=50)
     assert len(set(whole.labels)) > 2
-    assert_shows(window, whole, whole.labels)
+    assert_shows(window, whole)
 
     window.shift_click(450, 1050)
     window.wait()
@@ -27,7 +27,7 @@ def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
     after = ttt.predict(nest, ttt.adapt(nest, colorectal, region, stride=50), region, stride=50)
     changed = np.count_nonzero(before.labels != after.labels)
     assert changed > 0
-    assert_shows(window, after, after.labels)
+    assert_shows(window, after)
     assert f"changed {changed} of 64 patches" in window.dock.adapt.headline.text()
     legend = window.dock.slide.legend
     for label, name in enumerate(colorectal.classes):
@@ -56,85 +56,64 @@ def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
     window.qtbot.keyClick(window.dock.context.slider, Qt.Key.Key_End)
     assert np.any(sweep.probabilities[-1].argmax(1) != before.labels)
     assert_shows(window, sweep, sweep.probabilities[-1].argmax(1))
-    assert [layer.name for layer in window.viewer.layers] == ["hgsc-nest", "map", "region"]
+    assert window.layer_names == ["hgsc-nest", "map", "region"]
 
 
-def test_every_comparison_draws_the_right_map(quick):
-    quick.choose(quick.dock.adapt.methods, "adabn")
-    quick.state.click_cells = 6
+def test_every_comparison_draws_the_right_map_however_its_panes_are_disturbed(quick):
+    quick.workspace.regions.set_click_size(6)
     quick.shift_click(380, 350)
     quick.wait()
-    result, buttons = quick.state.result, quick.dock.adapt.comparisons
-    before, after, x = result.before.labels, result.after.labels, centres(result.before)[:, 0]
+    result = quick.state.result
+    buttons = quick.dock.adapt.comparisons
+    layers = quick.viewer.layers
+    before, after = result.before.labels, result.after.labels
+    x = centres(result.before)[:, 0]
     assert np.any(before != after)
 
     quick.qtbot.keyClick(quick.canvas, Qt.Key.Key_U)
-    assert quick.viewer.canvas.overlays.text.text.startswith("Unadapted")
-    assert_shows(quick, result.before, before)
+    assert quick.caption.startswith("Unadapted")
+    assert_shows(quick, result.before)
 
     quick.press(buttons[Comparison.CURTAIN])
     left, _, right, _ = result.region.bounds
-    middle, camera = (left + right) / 2, quick.viewer.scene.camera.center
+    middle = (left + right) / 2
+    camera = quick.viewer.scene.camera.center
     assert_shows(quick, result.before, np.where(x > middle, after, before))
     quick.drag((middle, 350), (middle - 60, 350), (left + 62, 350))
     assert quick.viewer.scene.camera.center == camera
     assert_shows(quick, result.before, np.where(x > left + 62, after, before))
 
     quick.press(buttons[Comparison.CHANGED])
-    painted = quick.viewer.layers["map"].data[..., 3] > 0
-    assert np.argwhere(painted).tolist() == result.before.patches.cells[before != after].tolist()
+    is_painted = layers["map"].data[..., 3] > 0
+    assert np.argwhere(is_painted).tolist() == result.before.patches.cells[before != after].tolist()
 
     quick.press(buttons[Comparison.SIDE_BY_SIDE])
-    assert_shows(quick, result.before, before, pane=0.25)
-    assert_shows(quick, result.before, after, pane=0.75)
+    assert_shows(quick, result.before, pane=0.25)
+    assert_shows(quick, result.after, pane=0.75)
     quick.press(buttons[Comparison.ADAPTED])
-    assert len(quick.viewer.layers) == 3
-    assert_shows(quick, result.before, after)
+    assert len(layers) == 3
+    assert_shows(quick, result.after)
 
-
-@pytest.mark.parametrize("screen_px_per_slide_px", [0.25, 1, 12])
-def test_the_map_is_aligned_to_the_slides_pixels(quick, screen_px_per_slide_px):
-    labels, camera = quick.state.analysis.class_map.labels, quick.viewer.scene.camera
-    row, column = np.argwhere(labels[:, 1:] != labels[:, :-1])[-1]
-    edge, y = 62 + 62 * (column + 1), 93 + 62 * row  # cells are 62 px, in the middle of 186 px patches
-    camera.center, camera.zoom = (y * 0.5, edge * 0.5), screen_px_per_slide_px / 0.5
-    reach = 1.5 / screen_px_per_slide_px
-    colours = quick.colours_at([(edge - reach, y), (edge + reach, y)])
-    np.testing.assert_array_equal(colours, class_colours(2)[labels[row, column : column + 2]])
-
-
-def test_probability_map_threshold_and_hover(quick, lymph_node):
-    prediction = ttt.predict(quick.state.slide, lymph_node)
-    tumour = prediction.probabilities[:, 1]
-    quick.choose(quick.dock.slide.map_kind, "Probability of tumour")
-    quick.dock.slide.threshold.setValue(0.8)
-    image = quick.viewer.layers["map"].data[tuple(prediction.patches.cells.T)]
-    assert np.array_equal(image[:, 3] == 255, tumour >= 0.8)
-    assert np.all(np.diff(image[np.argsort(tumour), 1].astype(int)) >= 0)
-    assert quick.dock.slide.area_above.text() == f"{np.count_nonzero(tumour >= 0.8) * 0.031**2:.3f} mm²"
-    quick.hover(*centres(prediction)[40])
-    assert f"tumour {tumour[40]:.0%}" in quick.viewer.canvas.overlays.text.text
-
-
-def test_settings_reach_the_method_and_its_loss_is_plotted(quick, lymph_node):
-    adapt = quick.dock.adapt
-    quick.choose(adapt.methods, "ttt-simclr")
-    adapt.form.steps.value, adapt.form.step_size.value = 3, "2e-3"
-    quick.shift_click(380, 350)
+    quick.press(buttons[Comparison.SIDE_BY_SIDE])
+    in_two_panes = quick.layer_names
+    for disturb in (lambda: layers.remove("map"), lambda: layers.move(4, 1)):
+        disturb()
+        quick.wait()
+        assert quick.layer_names == in_two_panes
+    quick.viewer.canvas.grid.enabled = False
     quick.wait()
-    expected = ttt.adapt(
-        quick.state.slide, lymph_node, quick.state.result.region, "ttt-simclr", steps=3, step_size=0.002
-    )
-    assert tuple(adapt.findings.plot.listDataItems()[0].yData) == expected.report.losses
+    assert (len(layers), quick.caption.splitlines()[0]) == (3, "In the region: adapted (adabn)")
 
 
-def test_drawn_shapes_select_and_drags_do_not(quick):
+def test_drawn_shapes_select_and_drags_do_not_and_the_list_goes_back(quick):
+    dock = quick.dock.slide
     quick.drag((300, 300), (340, 340), (400, 400), keys=SHIFT)
-    assert not quick.workspace.jobs.running
-    quick.dock.slide.new_region.menu().actions()[0].trigger()
+    assert quick.state.region is None
+    pick(quick, dock.new_region.menu(), "Draw a rectangle")
     quick.drag((200, 200), (300, 250), (440, 320))
     quick.wait()
-    np.testing.assert_allclose(quick.state.result.region.bounds, (200, 200, 440, 320), atol=3)
+    first = quick.state.result
+    np.testing.assert_allclose(first.region.bounds, (200, 200, 440, 320), atol=3)
     assert "drawing" not in quick.viewer.layers
 
     # napari's own button makes a layer in the selected layer's coordinates, here the map's cells.
@@ -144,27 +123,71 @@ def test_drawn_shapes_select_and_drags_do_not(quick):
     quick.wait()
     np.testing.assert_allclose(quick.state.result.region.bounds, (279, 217, 403, 341), atol=0.01)
 
-
-def test_a_new_click_replaces_the_running_one_and_earlier_regions_come_back(quick):
-    quick.shift_click(200, 200)
-    quick.wait()
-    first = quick.state.result
-    quick.workspace.click(600, 200)
-    quick.workspace.click(550, 550)
-    quick.wait()
-    assert len(quick.state.analysis.regions) == 2
-    assert quick.state.result.region.contains(550, 550)
-    quick.choose(quick.dock.slide.regions, "1: 16 patches")
-    quick.choose(quick.dock.slide.regions, "None: Shift-click the slide")
-    quick.choose(quick.dock.slide.regions, "1: 16 patches")
+    pick(quick, dock.new_region.menu(), "Remove the selected region")
+    assert [each.region for each in quick.state.analysis.regions] == [first.region]
+    quick.choose(dock.regions, "1: 8 patches")
+    quick.choose(dock.regions, "None: Shift-click the slide")
+    assert quick.dock.shift.headline.text().startswith("Shift-click the slide")
+    quick.choose(dock.regions, "1: 8 patches")
     assert "DSM" in quick.dock.shift.headline.text()
-    assert quick.state.result is first
-    assert not quick.workspace.jobs.running
+    assert quick.state.result.before is first.before
 
 
-def test_separate_docks_share_one_state(quick):
-    _, shift = quick.viewer.window.add_plugin_dock_widget("napari-ttt", "Shift")
-    quick.shift_click(200, 200)
-    quick.wait()
-    assert "DSM" in shift.headline.text()
-    assert shift.headline.text() == quick.dock.shift.headline.text()
+def test_a_new_click_replaces_the_running_one_and_earlier_regions_come_back(mapped):
+    first = mapped.click(200, 200)
+    mapped.regions.click(600, 200)
+    assert mapped.click(550, 550).region.contains(550, 550)
+    assert len(mapped.state.analysis.regions) == 2
+    for region in (first.region, None, first.region):
+        mapped.regions.recall(region)
+        assert not mapped.jobs.running
+    assert mapped.state.result.after is first.after
+    assert mapped.state.result.shift.summary == first.shift.summary
+
+
+def test_a_click_on_the_same_square_is_the_same_region(mapped, classified):
+    first = mapped.click(200, 200)
+    classified.clear()
+    assert mapped.click(201, 201).after is first.after
+    assert len(mapped.state.analysis.regions) == 1
+    assert classified == []
+
+
+def test_the_selected_region_is_examined_again_under_another_stride(mapped, lymph_node):
+    region = mapped.click(380, 350).region
+    mapped.slides.set_grid(48, True)
+    state = mapped.settle()
+    adapted = ttt.adapt(state.slide, lymph_node, region, "adabn", stride=48)
+    expected = ttt.predict(state.slide, adapted, region, stride=48)
+    np.testing.assert_array_equal(state.result.after.probabilities, expected.probabilities)
+    assert_paints(state, expected)
+
+
+@pytest.mark.slow
+def test_a_large_slides_map_is_made_in_int8_and_a_click_on_it_is_not(desk, small, lymph_node, monkeypatch, tmp_path):
+    if not (choose_runtime().quantises and int8_works()):
+        pytest.skip("this device makes no int8 maps")
+    desk.begin(small, "lymph-node")
+    monkeypatch.setattr(int8_engine, "MIN_PATCHES", 200)
+    desk.slides.set_grid(16, True)
+    state = desk.settle()
+    whole = state.analysis.class_map
+    assert whole.provenance["class_map_precision"] == "int8"
+    pixels = plain_patches(state.slide, lymph_node, whole.boxes)
+    assert_parity(whole.probabilities, plain_probabilities(lymph_node, pixels))
+    assert_paints(state, whole)
+
+    make_clicks_cheap(desk)
+    result = desk.click(380, 350)
+    place = (state.slide, lymph_node, result.region)
+    np.testing.assert_array_equal(result.before.probabilities, ttt.predict(*place, stride=16).probabilities)
+    assert result.shift.summary == ttt.measure_shift(*place, stride=16).summary
+
+    desk.regions.choose_method("reinhard")
+    desk.regions.select_all()
+    everything = desk.settle().result
+    assert everything.before is whole
+    assert everything.shift.summary == ttt.measure_shift(state.slide, lymph_node, stride=16).summary
+    desk.files.export_folder(tmp_path)
+    desk.settle()
+    assert ttt.load_results(tmp_path / "small", state.slide).class_map.provenance["class_map_precision"] == "int8"

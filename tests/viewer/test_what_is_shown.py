@@ -7,15 +7,29 @@ from xml.etree import ElementTree
 
 import matplotlib
 import numpy as np
-from driver import assert_shows, pick
+import pytest
+from desk import SMALL_MODEL, at_cells
+from driver import assert_shows, centres, pick
 from napari.utils.transforms import Affine
-from qtpy.QtCore import Qt
 from support import write_slide
 
 import napari_ttt as ttt
+from napari_ttt.analysis.colours import class_colours
 
 
-def test_no_layer_of_ours_can_be_dragged_off_the_tissue(quick, lymph_node):
+def assert_is_aligned(window, screen_px_per_slide_px):
+    labels = window.state.analysis.class_map.label_picture
+    row, column = np.argwhere(labels[:, 1:] != labels[:, :-1])[-1]
+    edge = 62 + 62 * (column + 1)  # cells are 62 px, in the middle of 186 px patches
+    y = 93 + 62 * row
+    window.viewer.scene.camera.center = (y * 0.5, edge * 0.5)
+    window.viewer.scene.camera.zoom = screen_px_per_slide_px / 0.5
+    reach = 1.5 / screen_px_per_slide_px
+    colours = window.colours_at([(edge - reach, y), (edge + reach, y)])
+    np.testing.assert_array_equal(colours, class_colours(2)[labels[row, column : column + 2]])
+
+
+def test_the_map_stays_on_the_slides_pixels_through_dragging_zooming_and_swapped_axes(quick, lymph_node):
     for layer in list(quick.viewer.layers):
         quick.viewer.layers.selection.active = layer
         assert "transform" not in quick.viewer.help
@@ -29,46 +43,10 @@ def test_no_layer_of_ours_can_be_dragged_off_the_tissue(quick, lymph_node):
     quick.viewer.fit_to_view()
     assert_shows(quick, ttt.predict(quick.state.slide, lymph_node))
 
+    for screen_px_per_slide_px in (0.25, 1, 12):
+        assert_is_aligned(quick, screen_px_per_slide_px)
 
-def test_a_class_number_on_the_canvas_marks_the_chosen_patch(clicked):
-    gallery, result = clicked.dock.adapt.findings.gallery, clicked.state.result
-    first = gallery.visualItemRect(gallery.item(0)).center()
-    clicked.qtbot.mouseClick(gallery.viewport(), Qt.MouseButton.LeftButton, pos=first)
-    clicked.qtbot.keyClick(clicked.canvas, "2")
-    assert clicked.state.analysis.marks == {result.cell_of(result.attempt.changed[0]): 1}
-
-
-def test_a_figure_of_a_probability_has_a_colour_bar_and_no_classes(quick, tmp_path, answer):
-    def words_in_figure(name):
-        quick.choose(quick.dock.slide.map_kind, name)
-        answer(tmp_path / "view.svg")
-        with matplotlib.rc_context({"svg.fonttype": "none"}):
-            pick(quick, quick.dock.slide.exporter.menu(), "This view")
-        return " ".join(each.text or "" for each in ElementTree.parse(tmp_path / "view.svg").iterfind(".//{*}text"))
-
-    assert "normal" in words_in_figure("Classes")
-    words = words_in_figure("Probability of tumour")
-    assert "Probability of tumour" in words and "0.8" in words and "normal" not in words
-
-
-def test_the_shift_tab_and_its_export_are_at_one_layer(clicked, tmp_path, answer):
-    dock = clicked.dock.shift
-    clicked.dock.tabs.setCurrentIndex(1)
-    clicked.wait()
-    clicked.choose(dock.layers, dock.layers.itemText(0))
-    for model in ("lymph-node", "colorectal"):
-        clicked.workspace.choose_model(model)
-        clicked.wait()
-        clicked.shift_click(380, 350)
-        clicked.wait()
-        answer(tmp_path / model)
-        pick(clicked, clicked.dock.slide.exporter.menu(), "All results")
-        exported = json.loads(max((tmp_path / model).glob("*/region-*/shift.json")).read_text())
-        assert exported["layer"] == dock.layers.currentText()
-        assert f"{exported['dsm']:.3g}" in dock.detail.text()
-
-
-def test_the_visible_area_is_right_with_the_axes_swapped(quick):
+    quick.viewer.fit_to_view()
     quick.viewer.dims.transpose()
     camera = quick.viewer.scene.camera
     camera.zoom *= 3
@@ -84,6 +62,45 @@ def test_the_visible_area_is_right_with_the_axes_swapped(quick):
     np.testing.assert_allclose(quick.world_at(width / 2, height / 2), (75, 300), atol=1)
 
 
+def test_a_probabilitys_map_threshold_hover_and_figure(quick, lymph_node, tmp_path, answer):
+    dock = quick.dock.slide
+
+    def words_in_figure():
+        answer(tmp_path / "view.svg")
+        with matplotlib.rc_context({"svg.fonttype": "none"}):
+            pick(quick, dock.exporter.menu(), "This view")
+        return " ".join(each.text or "" for each in ElementTree.parse(tmp_path / "view.svg").iterfind(".//{*}text"))
+
+    assert "normal" in words_in_figure()
+
+    prediction = ttt.predict(quick.state.slide, lymph_node)
+    tumour = prediction.probabilities[:, 1]
+    quick.choose(dock.map_kind, "Probability of tumour")
+    dock.threshold.setValue(0.8)
+    image = at_cells(quick.viewer.layers["map"].data, prediction.patches)
+    assert np.array_equal(image[:, 3] == 255, tumour >= 0.8)
+    assert np.all(np.diff(image[np.argsort(tumour), 1].astype(int)) >= 0)
+    assert dock.area_above.text() == f"{np.count_nonzero(tumour >= 0.8) * 0.031**2:.3f} mm²"
+    quick.hover(*centres(prediction)[40])
+    assert f"tumour {tumour[40]:.0%}" in quick.caption
+
+    words = words_in_figure()
+    assert "Probability of tumour" in words and "0.8" in words and "normal" not in words
+
+
+def test_the_shift_and_its_export_are_at_one_layer(mapped, tmp_path):
+    mapped.click(380, 350)
+    mapped.maps.choose_layer("layer2")
+    for model, layer in (("lymph-node", "layer2"), (SMALL_MODEL, "layer1")):  # the second has no layer2
+        mapped.models.choose(model)
+        shift = mapped.settle().result.shift
+        mapped.files.export_folder(tmp_path / layer)
+        mapped.settle()
+        exported = json.loads((tmp_path / layer / "small/region-1/shift.json").read_text())
+        assert exported["layer"] == shift.layer == layer
+        assert exported["dsm"] == pytest.approx(shift.score)
+
+
 TWO_VIEWERS = """
 import sys, napari
 from qtpy.QtTest import QTest
@@ -91,7 +108,7 @@ from qtpy.QtTest import QTest
 viewers = [napari.Viewer() for _ in range(2)]
 for viewer in viewers:
     _, dock = viewer.window.add_plugin_dock_widget("napari-ttt", "All docks")
-    dock.slide.workspace.choose_model("lymph-node")
+    dock.slide.workspace.models.choose("lymph-node")
     viewer.open(sys.argv[1], plugin="napari-ttt")
     QTest.qWait(100)
     while dock.slide.workspace.jobs.running:
@@ -104,6 +121,7 @@ viewers[1].close()
 """
 
 
+@pytest.mark.slow
 def test_closing_one_of_two_viewers_leaves_the_other_as_it_was(nest, tmp_path):
     path = write_slide(tmp_path / "small.tiff", nest.read(200, 700, 500, 400))
     run = subprocess.run([sys.executable, "-c", TWO_VIEWERS, path], capture_output=True, text=True, timeout=200)
