@@ -12,12 +12,28 @@ on_command_line: ContextVar[bool] = ContextVar("on_command_line", default=False)
 
 
 class Error(Exception):
-    """A failure that a user can cause. The message names the cause and the way out."""
+    """A failure that a user can cause. The message names the cause and the way out.
+
+    Examples
+    --------
+    >>> try:
+    ...     ttt.Region.box(0, 0, 0, 10)
+    ... except ttt.Error as error:
+    ...     print(error)
+    A region of 0 × 10 px has no area: give a positive width and height.
+    """
 
 
 def option_name(keyword: str) -> str:
     """A setting as the user gives it: --class-map on the command line, and class_map= in Python."""
     return f"--{keyword.replace('_', '-')}" if on_command_line.get() else f"{keyword}="
+
+
+def option_with(keyword: str, value: object) -> str:
+    """Write a setting and its value as the user gives them: --task rsp, or task='rsp' in Python."""
+    if not on_command_line.get():
+        return f"{option_name(keyword)}{value!r}"
+    return option_name(keyword) if value is True else f"{option_name(keyword)} {value}"
 
 
 @contextmanager

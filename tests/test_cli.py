@@ -9,7 +9,7 @@ import pytest
 from support import assert_parity, plain_patches, plain_probabilities
 
 import napari_ttt as ttt
-from napari_ttt.analysis import writers
+from napari_ttt.analysis import map_files
 from napari_ttt.cli import main
 
 BOX = (400, 800, 372, 372)
@@ -27,6 +27,7 @@ def run(command, *slides, out, options=IN_BOX):
 
 
 @pytest.mark.parametrize("name", ["colorectal", "lymph-node"])
+@pytest.mark.slow
 def test_predict_is_at_parity_on_a_scanners_slide(data, tmp_path, name):
     slide, model = ttt.open_slide(data / "slides/CMU-1-Small-Region.svs"), ttt.load_model(name)
     assert run("predict", slide.path, out=tmp_path, options=["--model", name]) == 0
@@ -34,11 +35,13 @@ def test_predict_is_at_parity_on_a_scanners_slide(data, tmp_path, name):
     assert_parity(rows[:, 4:], plain_probabilities(model, plain_patches(slide, model, rows[:, :4].astype(int))))
 
 
+@pytest.mark.slow
 def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymph_node):
     region, folder = ttt.Region.box(*BOX), tmp_path / "hgsc-nest"
     adapting = [*IN_BOX, "--adapt", "ttt-simclr", "--steps", "2", "--step-size", "1e-2", "--seed", "4"]
     assert run("predict", nest.path, out=tmp_path, options=adapting) == 0
-    assert run("shift", nest.path, out=tmp_path) == run("context", nest.path, out=tmp_path) == 0
+    assert run("shift", nest.path, out=tmp_path) == 0
+    assert run("context", nest.path, out=tmp_path, options=[*IN_BOX, "--centre", "80"]) == 0
 
     adapted = ttt.adapt(nest, lymph_node, region, "ttt-simclr", seed=4, steps=2, step_size=0.01)
     after, (header, rows) = ttt.predict(nest, adapted, region), table(folder / "predictions.csv")
@@ -54,7 +57,7 @@ def test_the_commands_share_a_folder_and_agree_with_the_api(tmp_path, nest, lymp
     )
     assert (record["dsm"], record["verdict"]) == (shift.score, shift.verdict)
 
-    sweep, (_, rows) = ttt.ablate_context(nest, lymph_node, region), table(folder / "context.csv")
+    sweep, (_, rows) = ttt.ablate_context(nest, lymph_node, region, centre=80), table(folder / "context.csv")
     np.testing.assert_allclose(rows[rows[:, 4] == 7, 5:], sweep.probabilities[sweep.context_px == 7][0], atol=1e-6)
 
 
@@ -80,13 +83,13 @@ def test_nothing_is_overwritten_unasked(tmp_path, nest, capsys):
 
 
 def test_a_full_disk_leaves_earlier_results_whole(tmp_path, nest, monkeypatch, capsys):
-    def fill_up(whole, fractional):
+    def fill_up(*_):
         yield [1, 2, 3]
         raise OSError(28, "No space left on device")
 
     assert run("predict", nest.path, out=tmp_path) == 0
     before = {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()}
-    monkeypatch.setattr(writers, "numeric_rows", fill_up)
+    monkeypatch.setattr(map_files, "numeric_rows", fill_up)
     assert run("predict", nest.path, out=tmp_path, options=[*IN_BOX, "--overwrite"]) == 1
     assert "No space left on device" in capsys.readouterr().err
     assert {path: path.read_bytes() for path in (tmp_path / "hgsc-nest").iterdir()} == before
@@ -106,6 +109,7 @@ def test_bad_options_end_in_one_line(tmp_path, nest, capsys, options, message):
     assert message in line
 
 
+@pytest.mark.slow
 def test_commands_run_without_qt_napari_or_a_network(tmp_path, nest):
     code = (
         "import sys; sys.modules.update(qtpy=None, napari=None)\n"

@@ -178,6 +178,7 @@ def test_the_summarys_errors_hold_no_path(nest, tmp_path):
     assert "a.tif" in unannotated and "Smith" not in unannotated and "/" not in unannotated
 
 
+@pytest.mark.slow
 def test_a_latin_1_name_goes_through_every_command_twice(nest):
     name = small_slide(nest, os.fsdecode(b"m\xfcller.tif"))
     for command in ("predict", "shift", "report") * 2:
@@ -230,6 +231,7 @@ except ttt.Error as error:
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="it has no such limit")
+@pytest.mark.slow
 def test_slides_open_up_to_the_systems_hard_limit_which_is_then_named(nest):
     printed = subprocess.check_output([sys.executable, "-c", MANY_OPEN, small_slide(nest, "a.tif")], text=True)
     assert int(printed.split()[0]) > 150 and "raise the system's limit" in printed

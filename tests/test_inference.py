@@ -138,7 +138,7 @@ def test_bad_arguments_are_explained(nest, tiny, keywords, message):
 @pytest.mark.parametrize("call", ["predict", "adapt", "measure_shift", "ablate_context"])
 def test_paths_names_and_tuples_are_told_what_to_pass(nest, tiny, call):
     for arguments, way in [
-        (("a.svs", tiny), "open_slide"),
+        ((7 if call == "adapt" else "a.svs", tiny), "open_slide"),
         ((nest, "colorectal"), "load_model"),
         ((nest, tiny, (0, 0, 9, 9)), "Region.box"),
     ]:
@@ -168,7 +168,10 @@ def test_raising_from_progress_cancels(nest, tiny):
 
 def test_changes_and_areas_are_counted(nest, tiny):
     patches = select_patches(nest, tiny.config, ttt.Region.box(0, 0, 640, 128), None, False)
-    before, after = (PatchMap(patches, ["a", "b"], np.eye(2)[labels]) for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1]))
+    before, after = (
+        PatchMap(patches, {"probabilities": np.eye(2)[labels][:, None]}, ["a", "b"])
+        for labels in ([0, 0, 1, 1, 1], [1, 1, 0, 1, 1])
+    )
     assert describe_changes(before, after) == "Adapting changed 3 of 5 patches, mostly a → b."
     assert describe_changes(before, before) == "Adapting changed none of 5 patches."
     np.testing.assert_allclose(before.areas_mm2, [2 * 0.064**2, 3 * 0.064**2])

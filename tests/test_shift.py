@@ -180,7 +180,7 @@ def test_what_is_lacking_is_named(nest, lymph_node, tmp_path):
 
 def test_the_profile_of_a_model_of_the_same_shape_is_refused(folder, tmp_path):
     retrained = ttt.load_model(folder)
-    retrained.network.classifier.bias.add_(0.1)
+    retrained.network.encoder.bn1.bias.add_(0.1)
     write_model_folder(retrained, tmp_path / "other", "")
     shutil.copy(tmp_path / "other/profile.safetensors", folder)
     with pytest.raises(ttt.Error, match="not this model's profile"):
@@ -195,6 +195,7 @@ def test_one_flipped_bit_in_a_profile_is_noticed(folder):
         ttt.load_model(folder)
 
 
+@pytest.mark.slow
 def test_a_profile_from_an_unlabelled_slide_makes_it_the_source(nest, prostate, lymph_node, tmp_path):
     arguments = [
         "profile",

@@ -180,6 +180,7 @@ def test_a_damaged_tile_is_missing_and_not_glass_or_ink(nest, lymph_node, tmp_pa
     assert rest.inked_count == 0
 
 
+@pytest.mark.slow
 def test_ink_changes_neither_the_map_nor_the_verdict(tissue, lymph_node, tmp_path):
     clean = ttt.open_slide(marked_slide(tmp_path / "clean.tiff", tissue))
     inked = ttt.open_slide(marked_slide(tmp_path / "inked.tiff", tissue, over=upright_stroke(INKS["green"], 33, 43)))
@@ -218,6 +219,7 @@ def test_a_drawn_region_overrules_what_was_found_and_the_last_one_wins(crossed, 
         slide.keeping((0, 0, 10, 10))
 
 
+@pytest.mark.slow
 def test_the_report_shows_what_was_left_out(crossed, tissue, tmp_path):
     clean = marked_slide(tmp_path / "clean.tiff", tissue)
     small = ["--stride", "96", "--region", "160", "416", "250", "250"]

@@ -6,7 +6,7 @@ from pathlib import Path
 from napari_ttt.analysis.geojson import GEOJSON_FILE, write_geojson
 from napari_ttt.files import replacing
 from napari_ttt.inference.patch_map import PatchMap
-from napari_ttt.models.model import Report
+from napari_ttt.models.history import Report
 from napari_ttt.records import Record, write_sealed_record
 from napari_ttt.tables import BOX_COLUMNS, USUAL_DIGITS, numeric_rows, probability_columns, write_table
 

@@ -12,8 +12,8 @@ from pydantic import BaseModel, BeforeValidator, PlainValidator, PositiveInt
 from napari_ttt.analysis.work import Work
 from napari_ttt.errors import Error, explaining_invalid
 from napari_ttt.models.config import ModelConfig
+from napari_ttt.models.history import Report
 from napari_ttt.models.identity import ModelIdentity
-from napari_ttt.models.model import Report
 from napari_ttt.records import FORMAT_VERSION, Record
 from napari_ttt.slides.region import Region, TissueEdit
 from napari_ttt.slides.slide import Slide, printable, scene_name

@@ -21,9 +21,10 @@ from napari_ttt.errors import Error
 from napari_ttt.inference.engine import engine_for
 from napari_ttt.inference.patch_map import MapFiller, PatchMap
 from napari_ttt.inference.prediction import provenance_of
-from napari_ttt.models.colour import Recolouring
+from napari_ttt.models.colour import ColourTransform
+from napari_ttt.models.history import Report
 from napari_ttt.models.identity import ModelIdentity
-from napari_ttt.models.model import Model, Report
+from napari_ttt.models.model import Model
 from napari_ttt.models.reference import FeatureSample
 from napari_ttt.progress import counted
 from napari_ttt.shift.likelihood import Likelihood, likelihood_of, recoloured_for, with_reference
@@ -113,7 +114,7 @@ class Adaptation:
 
     report: Report
     after: PatchMap  # the unadapted map, where it declined
-    colour: Recolouring | None = field(default=None, compare=False, repr=False)  # it is not saved
+    colour: ColourTransform | None = field(default=None, compare=False, repr=False)  # it is not saved
 
     @property
     def nbytes(self) -> int:
@@ -132,7 +133,7 @@ class Adapt(RegionStep, Step[Adaptation]):
             return Adaptation(adapted.report, before)
         blank = PatchMap.blank_class_map(before.patches, before.classes)
         after = _classify(run, adapted, blank, SampleFeatures(self.basis, self.region, self.recipe))
-        return Adaptation(adapted.report, replace(after, missing_boxes=before.missing_boxes), adapted.network.colour)
+        return Adaptation(adapted.report, replace(after, missing_boxes=before.missing_boxes), adapted.colour)
 
 
 def _classify(run: Run, model: Model, blank: PatchMap, features: SampleFeatures) -> PatchMap:

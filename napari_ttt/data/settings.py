@@ -9,7 +9,7 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field
 
-from napari_ttt.errors import Error, explaining_invalid, on_command_line, option_name
+from napari_ttt.errors import Error, explaining_invalid, option_name
 from napari_ttt.progress import Progress, silent
 from napari_ttt.slides.cohort_opening import Opening
 
@@ -67,13 +67,6 @@ def require_known(function: str, keywords: Iterable[str], *records: type[Setting
             alike = difflib.get_close_matches(keyword, known, n=1)
             way_out = f"did you mean {alike[0]}?" if alike else f"its settings are {', '.join(known)}."
             raise Error(f"{function} has no setting {keyword!r}: {way_out}")
-
-
-def option_with(keyword: str, value: object) -> str:
-    """Write a setting and its value as the user gives them: --task rsp, or task='rsp' in Python."""
-    if not on_command_line.get():
-        return f"{option_name(keyword)}{value!r}"
-    return option_name(keyword) if value is True else f"{option_name(keyword)} {value}"
 
 
 class RunSettings(Settings):

@@ -23,7 +23,7 @@ from napari_ttt.data.slide_patches import grid_for, judge_grid
 from napari_ttt.errors import Error
 from napari_ttt.files import replacing
 from napari_ttt.inference.patch_map import PatchMap, describe_changes
-from napari_ttt.models.model import Report
+from napari_ttt.models.history import Report
 from napari_ttt.reports.figures import plot_maps, plot_tissue
 from napari_ttt.shift.charts import SHIFT_CHARTS, Evidence, Variant
 from napari_ttt.slides.overview.segmentation import Kind

@@ -12,7 +12,8 @@ def wasserstein_per_filter(source: np.ndarray, target: np.ndarray) -> np.ndarray
     """
     dtype = np.result_type(source, target, np.float32)
     few, many = (_sorted_rows(each, dtype) for each in sorted((source, target), key=len))
-    m, n = many.shape[1], few.shape[1]
+    m = many.shape[1]
+    n = few.shape[1]
     # Each of the m steps starts beside one of the n, and some run on beside the next. Widths are in 1 / (m n).
     starts = np.arange(m) * n
     beside = starts // m

@@ -130,7 +130,7 @@ def map_likelihood(
 
 def recoloured_for(model: Model | PixelCNN, patches: Patches) -> Patches:
     """After any colour method or translator that the model was adapted with."""
-    return Recoloured.by(model.network.colour if isinstance(model, Model) else None, patches)
+    return Recoloured.by(model.colour if isinstance(model, Model) else None, patches)
 
 
 def likelihood_of(patches: Patches, pixelcnn: PixelCNN, runtime: Runtime, progress: Progress = silent) -> Likelihood:

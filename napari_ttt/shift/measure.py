@@ -8,7 +8,7 @@ import numpy as np
 from napari_ttt.data.collection import TissueSource
 from napari_ttt.data.patches import Patches
 from napari_ttt.data.slide_patches import select_patches
-from napari_ttt.errors import Error, explaining_out_of_memory
+from napari_ttt.errors import Error, explaining_out_of_memory, option_with
 from napari_ttt.inference.arguments import check_arguments
 from napari_ttt.inference.runtime import Runtime, choose_runtime
 from napari_ttt.models.model import Model
@@ -173,7 +173,7 @@ def measure_patches(
         model.network.also_watching([layer])  # says so if there is no such layer at all
         raise Error(
             f"The profile of {model.name} holds {', '.join(reference.features)} and not {layer}: "
-            f"give a reference, or add it with napari-ttt profile --layers {layer}."
+            f"give a reference, or profile the model again with {option_with('layers', layer)}."
         )
     sample, _ = sample_features(sample_of(patches), model, runtime, progress, [layer] if layer else [])
     shift = compare(sample, reference, model)

@@ -9,7 +9,7 @@ from typing import Any
 import cachetools
 import numpy as np
 
-from napari_ttt.errors import Error
+from napari_ttt.errors import Error, option_name
 from napari_ttt.slides.formats import PICTURE_SUFFIXES, TIFF_SUFFIXES
 from napari_ttt.slides.readers.picture import opened_image, orientation_of, require_one_plane, rgb_pixels
 
@@ -54,7 +54,9 @@ def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict
     if given is None:
         suffixes = sorted({mask.stem[len(image.stem) + 1 :].lower() for image, mask in pairs.items()})
         if len(suffixes) > 1:
-            raise Error(f"The masks end in _{', _'.join(suffixes[:4])}: give each class its own value, and --classes.")
+            raise Error(
+                f"The masks end in _{', _'.join(suffixes[:4])}: give each class its own value, and {option_name('classes')}."
+            )
         is_named = len(values) == 2 and suffixes[0] not in _NO_CLASS
         given = ["other", suffixes[0]] if is_named else [f"value {value}" for value in values]
     named = [each.partition("=") for each in given]
@@ -63,7 +65,9 @@ def name_values(pairs: Mapping[Path, Path], given: Sequence[str] | None) -> dict
     else:
         names = dict(zip(values, given, strict=True)) if len(given) == len(values) else {}
     if set(values) - set(names):
-        raise Error(f"The masks have the values {', '.join(map(str, values))}: name each in --classes, as VALUE=NAME.")
+        raise Error(
+            f"The masks have the values {', '.join(map(str, values))}: name each in {option_name('classes')}, as VALUE=NAME."
+        )
     return dict(sorted(names.items()))
 
 
@@ -88,7 +92,7 @@ def pair_with_masks(sources: Sequence[Path], masks: Path | None) -> dict[Path, P
             if len(found := by_owner.get(image.stem.casefold(), [])) != 1:
                 raise Error(
                     f"{image.name} has {len(found) or 'no'} masks: give it one, as {image.stem}_mask.png beside it "
-                    f"or as {image.stem}.png in a folder given by --masks."
+                    f"or as {image.stem}.png in a folder given by {option_name('masks')}."
                 )
             pairs[image] = found[0]
     if not pairs:

@@ -17,7 +17,7 @@ from napari_ttt.data.reading import load_pixels
 from napari_ttt.errors import Error, explaining_out_of_memory
 from napari_ttt.inference.runtime import Runtime
 from napari_ttt.models.reference import sample_colours
-from napari_ttt.models.translator import Generator, Translator
+from napari_ttt.models.translator import StainGenerator, Translator
 from napari_ttt.progress import Progress, ProgressUpdate, silent
 from napari_ttt.tasks.augment import flip, random_crops
 from napari_ttt.training.batches import StratifiedBatches
@@ -45,7 +45,7 @@ class TranslationNetworks(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.generators = nn.ModuleList([Generator(), Generator()])
+        self.generators = nn.ModuleList([StainGenerator(), StainGenerator()])
         self.critics = nn.ModuleList([_critic(), _critic()])
 
     def forward(self, real: list[Tensor]) -> TranslationLosses:
@@ -70,7 +70,7 @@ class TranslationNetworks(nn.Module):
 
     def as_translator(self, mpp: float, colours: list[np.ndarray]) -> Translator:
         to_source, to_target = copy.deepcopy(self.generators).cpu().requires_grad_(False)
-        assert isinstance(to_source, Generator) and isinstance(to_target, Generator)
+        assert isinstance(to_source, StainGenerator) and isinstance(to_target, StainGenerator)
         return Translator("", mpp, to_source, to_target, *colours)
 
 

@@ -5,16 +5,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from napari_ttt.data.settings import (
-    MaskSettings,
-    OneOrMore,
-    OpeningSettings,
-    Settings,
-    SlideName,
-    UserPath,
-    option_with,
-)
-from napari_ttt.errors import Error, option_name
+from napari_ttt.data.settings import MaskSettings, OneOrMore, OpeningSettings, Settings, SlideName, UserPath
+from napari_ttt.errors import Error, option_name, option_with
 from napari_ttt.names import name_key
 
 _THESIS: dict[str, Any] = {

@@ -11,8 +11,8 @@ import numpy as np
 
 from napari_ttt.data.labelled import Dataset, slide_key
 from napari_ttt.data.leakage import independent_test
-from napari_ttt.data.settings import PathLike, option_with
-from napari_ttt.errors import Error, explaining_out_of_memory, option_name
+from napari_ttt.data.settings import PathLike
+from napari_ttt.errors import Error, explaining_out_of_memory, option_name, option_with
 from napari_ttt.files import explaining_unusable_paths, new_folder, plain_name, replacing
 from napari_ttt.progress import Progress, silent
 from napari_ttt.records import FORMAT_VERSION, Record, write_record

@@ -2,7 +2,7 @@ import timm
 import torch
 from torch import nn
 
-from napari_ttt.models.foreign.facts import Facts
+from napari_ttt.models.foreign.description import ModelDescription
 
 BASICS = {"architecture": "test_resnet", "classes": "a,b", "patch_px": "64", "mpp": "1,0"}
 
@@ -23,7 +23,7 @@ def test_the_form_asks_for_what_a_file_does_not_say_until_it_fits(quick, tmp_pat
     ]:
         quick.wait()
         assert question in row.dialog.message.text()
-        assert row.dialog.fields.keys() == Facts.model_fields.keys()
+        assert row.dialog.fields.keys() == ModelDescription.model_fields.keys()
         for name, text in answers.items():
             row.dialog.fields[name].setText(text)
         quick.choose(row.dialog.presets, "ImageNet's")

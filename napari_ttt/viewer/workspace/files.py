@@ -191,7 +191,8 @@ class FileActions:
         wanted = first_record(records, state.slide).model
         if state.model and state.runtime and state.model_source and state.model.fingerprint == wanted.sha256:
             request = requests[state.model_source]
-            model, runtime = state.model, state.runtime
+            model = state.model
+            runtime = state.runtime
         else:
             sources = [source for source, known in state.known_models.items() if known.fingerprint == wanted.sha256]
             sources += [wanted.name] if wanted.name in BUNDLED_MODELS else []
