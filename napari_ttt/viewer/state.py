@@ -99,6 +99,7 @@ class NewRegion(NamedTuple):
 
     region: Region
     selected_before: Region | None
+    recipe_before: Recipe | None  # an adaptation of that one, which this click interrupted
 
 
 @dataclass(frozen=True, eq=False)

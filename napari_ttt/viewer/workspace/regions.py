@@ -158,10 +158,12 @@ class RegionActions:
     def _select(self, selection: Selection) -> None:
         core = self._core
         analysis = core.require_analysis()
+        interrupted = core.state.recipe
         if replaced := core.state.new_region:
+            interrupted = replaced.recipe_before
             analysis = replace(analysis.without_region(replaced.region), selected=replaced.selected_before)
         is_new = selection.region.digest not in analysis.work.regions
-        new_region = NewRegion(selection.region, analysis.selected) if is_new else None
+        new_region = NewRegion(selection.region, analysis.selected, interrupted) if is_new else None
         core.change(analysis=analysis.selecting(selection), new_region=new_region, recipe=None)
         core.end_simulation()
         self._go_on()

@@ -167,9 +167,8 @@ class Scheduler:
             return
         if state.new_region and state.failure_of(Part.CLASSES):
             analysis = state.analysis.without_region(state.new_region.region)
-            core.change(
-                analysis=replace(analysis, selected=state.new_region.selected_before), new_region=None, recipe=None
-            )
+            analysis = replace(analysis, selected=state.new_region.selected_before)
+            core.change(analysis=analysis, new_region=None, recipe=state.new_region.recipe_before)
         if state.result is None:
             return
         if state.new_region:
