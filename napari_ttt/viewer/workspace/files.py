@@ -54,6 +54,8 @@ class FileActions:
             job.post(use, annotations)
 
         def use(annotations: Annotations) -> None:
+            if all(each.fingerprint != slide.fingerprint for each in core.state.slides):  # it has been forgotten
+                return
             work = core.saved_work.work_on(slide).with_annotations(annotations)
             core.saved_work.save(slide, work)
             core.report(annotations.summary)
