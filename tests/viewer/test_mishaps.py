@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 
@@ -7,7 +8,7 @@ import torch
 from desk import SMALL_MODEL, painted
 from driver import assert_shows
 from qtpy.QtCore import Qt
-from support import tissue_beside_glass, write_slide
+from support import feature, tissue_beside_glass, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.adaptation.methods import METHODS
@@ -142,6 +143,16 @@ def test_cancel_keeps_a_new_region_for_resume(mapped):
     assert mapped.is_unfinished
     mapped.resume()
     assert mapped.settle().result.report.method == "adabn"
+
+
+def test_annotations_that_arrive_after_their_slide_is_forgotten_are_dropped(desk, small, tmp_path):
+    slide = desk.begin(small, SMALL_MODEL).slide
+    (tmp_path / "a.geojson").write_text(json.dumps([feature("ovary", 100, 100, 300)]))
+    desk.files.import_annotations(tmp_path / "a.geojson")
+    desk.slides.forget(slide.fingerprint)
+    desk.settle()
+    desk.slides.open(small)
+    assert desk.settle().analysis.annotations is None
 
 
 def test_results_stay_with_their_slide(mapped, nest, tmp_path):

@@ -18,8 +18,8 @@ def test_the_form_asks_for_what_a_file_does_not_say_until_it_fits(quick, tmp_pat
     for question, answers in [
         ("do not give", BASICS),
         ("several sets of weights (student, teacher.0)", {"weights": "teacher"}),
-        ("a softmax or a sigmoid", {"activation": "sigmoid"}),
         ("fc.weight is (3, 96)", {"classes": "a, b, c"}),
+        ("a softmax or a sigmoid", {"activation": "sigmoid"}),
     ]:
         quick.wait()
         assert question in row.dialog.message.text()

@@ -48,8 +48,9 @@ def test_a_segmenters_cells_are_drawn_and_compared(window, small, unet, unet_fol
 
 
 def test_each_context_view_gives_all_of_a_patchs_cells_its_colour(segmented, unet):
-    result = segmented.state.result
-    sweep = ttt.ablate_context(segmented.state.slide, unet, result.region)
+    segmented.regions.set_border(16, "black")
+    result = segmented.settle().result
+    sweep = ttt.ablate_context(segmented.state.slide, unet, result.region, centre=16)
     by_size = class_colours(2)[sweep.probabilities.argmax(2)]
     last = len(by_size) - 1
     assert np.any(by_size[0] != by_size[last])
