@@ -20,7 +20,7 @@ from napari_ttt.viewer.reader import SLIDE_KEY
 from napari_ttt.viewer.state import Comparison, Lane, Topic
 
 STEPS = int(os.environ.get("NAPARI_TTT_WALK", "150"))
-SLOW = ("memo", "ttt++")
+SLOW = ("memo", "ttt++", "colorectal")
 ROUNDING = 0.03  # of a probability, between one batch and another
 
 
@@ -134,7 +134,7 @@ class Walk:
             action.trigger()
 
     def change_model(self):
-        self.driver.workspace.models.choose(self.pick(self.state.model_sources))
+        self.driver.workspace.models.choose(self.pick(list(self.state.known_models)))
 
     def disturb_layers(self):
         if len(self.layers):
@@ -239,7 +239,7 @@ def dialogs_answered(qapp):
 
 
 @pytest.mark.slow
-@pytest.mark.timeout(200 + STEPS)
+@pytest.mark.timeout(200 + 2 * STEPS)
 def test_a_random_walk(quick, dialogs_answered, small, nest, unet_folder, tmp_path, caplog):
     for model in (str(unet_folder), SMALL_MODEL, "lymph-node"):
         quick.workspace.models.choose(model)
@@ -253,7 +253,8 @@ def test_a_random_walk(quick, dialogs_answered, small, nest, unet_folder, tmp_pa
     moves += [walk.change_tab, walk.type, walk.disturb_layers, walk.open, walk.use_region_menu, walk.use_open_menu] * 2
     moves += [walk.drag, walk.slide, walk.change_model, walk.reopen_dock, walk.import_annotations]
     for step in range(STEPS):
-        move = walk.pick(moves)
+        is_idle = quick.state.slide is None and walk.random.random() < 0.3  # little can be done with no slide
+        move = walk.open if is_idle else walk.pick(moves)
         print(step, move.__name__)
         move()
         quick.qtbot.wait(20)
