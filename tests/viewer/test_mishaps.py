@@ -12,7 +12,7 @@ from support import feature, tissue_beside_glass, write_slide
 
 import napari_ttt as ttt
 from napari_ttt.adaptation.methods import METHODS
-from napari_ttt.viewer.workspace import View
+from napari_ttt.viewer.workspace import View, Workspace
 
 
 def test_bad_input_is_a_sentence_and_keeps_earlier_results(mapped, tmp_path):
@@ -153,6 +153,17 @@ def test_annotations_that_arrive_after_their_slide_is_forgotten_are_dropped(desk
     desk.settle()
     desk.slides.open(small)
     assert desk.settle().analysis.annotations is None
+
+
+def test_a_job_can_end_after_its_workspace_is_dropped(qtbot):
+    workspace = Workspace()
+    workspace.models.choose(SMALL_MODEL)
+    changes = []
+    workspace.changed.connect(lambda: changes.append("changed"))
+    jobs = workspace.jobs
+    del workspace
+    qtbot.waitUntil(lambda: not jobs.running, timeout=60_000)
+    assert changes
 
 
 def test_results_stay_with_their_slide(mapped, nest, tmp_path):

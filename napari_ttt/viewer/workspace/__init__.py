@@ -30,12 +30,13 @@ class Workspace:
     """It needs Qt's event loop, and no window."""
 
     def __init__(self) -> None:
-        self._signals = _Signals()
-        self.changed = self._signals.changed
-        self.progressed = self._signals.progressed
-        self.region_recalled = self._signals.region_recalled
-        self.digit_pressed = self._signals.digit_pressed
-        self._core = Core(self.changed.emit, self.progressed.emit)
+        signals = _Signals()
+        self.changed = signals.changed
+        self.progressed = signals.progressed
+        self.region_recalled = signals.region_recalled
+        self.digit_pressed = signals.digit_pressed
+        # A job can outlive the workspace. A bare `emit` would not keep its object alive, and would crash.
+        self._core = Core(lambda: signals.changed.emit(), lambda: signals.progressed.emit())
         self.models = ModelActions(self._core)
         self.slides = SlideActions(self._core, self.models)
         self.regions = RegionActions(self._core, self.region_recalled.emit)
