@@ -114,6 +114,7 @@ def test_a_saved_adaptation_is_not_called_unadapted(mapped, tmp_path):
     assert_paints(state, after)
 
 
+@pytest.mark.slow
 def test_recoloured_tissue_shows_only_with_the_adapted_map(clicked, lymph_node, tinter):
     adapt = clicked.dock.adapt
     layers = clicked.viewer.layers

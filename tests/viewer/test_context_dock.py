@@ -27,6 +27,7 @@ def swept(quick):
     return quick
 
 
+@pytest.mark.slow
 def test_every_view_draws_the_right_sizes(swept, sweep):
     dock = swept.dock.context
     points = centres(sweep)

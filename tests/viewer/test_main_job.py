@@ -59,6 +59,7 @@ def test_open_the_sample_click_and_read_every_dock(window, nest, colorectal):
     assert window.layer_names == ["hgsc-nest", "map", "region"]
 
 
+@pytest.mark.slow
 def test_every_comparison_draws_the_right_map_however_its_panes_are_disturbed(quick):
     quick.workspace.regions.set_click_size(6)
     quick.shift_click(380, 350)

@@ -59,6 +59,7 @@ def test_a_click_on_glass_lets_the_earlier_region_finish(beside_glass, stall):
     assert beside_glass.wait().result.after is not None
 
 
+@pytest.mark.slow
 def test_a_scale_is_asked_for_and_a_coarse_slide_waits_for_the_user_to_insist(quick, tmp_path, nest, lymph_node):
     dock = quick.dock.slide
     quick.viewer.open(write_slide(tmp_path / "bare.tiff", nest.read(0, 0, 600, 600), mpp=None), plugin="napari-ttt")

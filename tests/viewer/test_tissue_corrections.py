@@ -29,6 +29,7 @@ def draw_around(window, button, left, top, right, bottom):
     window.wait()
 
 
+@pytest.mark.slow
 def test_the_map_of_tissue_shows_what_was_left_out_and_drawn_corrections_remap_it(window, inked):
     window.workspace.models.choose("lymph-node")
     window.viewer.open(inked, plugin="napari-ttt")
