@@ -87,7 +87,7 @@ def analysis_from(records: Records, slide: Slide, model: Model | None) -> Analys
     bases = [_basis_of(group, slide, model) for group in groups]
     notes = []
     if len(own) < len(records):
-        notes.append(f"{len(records) - len(own)} results of another copy of the slide are left out.")
+        notes.append(f"Results of another copy of the slide are left out: {len(records) - len(own)}.")
     analysis = Analysis(bases[0], first.work or Work().with_tissue_edits(first.slide.edits))
     for basis, group in zip(bases, groups, strict=True):
         stored = StoredResults(analysis.under(basis), group, has_own_work=first.work is not None)

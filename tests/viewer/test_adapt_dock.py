@@ -44,7 +44,7 @@ def test_marking_the_changed_patches_measures_the_gain_and_methods_are_compared_
     clicked.choose(adapt.methods, "macenko")
     clicked.wait()
     changed_by_macenko = np.count_nonzero(before != clicked.state.result.after.labels)
-    assert rows(findings.attempts) == [
+    assert rows(findings.recipes) == [
         ["adabn", str(changed), f"{gain:+.1f}"],
         ["macenko", str(changed_by_macenko), "–"],
     ]

@@ -192,8 +192,8 @@ def test_a_folder_opens_although_an_earlier_copy_of_the_slide_left_a_map_there(d
     desk.slides.open(path)
     desk.files.open_results(tmp_path / "out")
     state = desk.settle()
-    assert state.message.startswith("Opened the results in out. 1 result")
-    assert "of another copy of the slide" in state.message
+    assert state.message.startswith("Opened the results in out. ")
+    assert "of another copy of the slide are left out: 1" in state.message
     desk.maps.show_score(SHIFT_COLUMN)
     shift_map = desk.settle().analysis.slide_map[SHIFT_COLUMN]
     np.testing.assert_allclose(shift_map, ttt.map_shift(state.slide, state.model).values, rtol=1e-4)

@@ -9,7 +9,7 @@ from support import FORMAT_1, assert_is_stored_map, stored_table
 
 from napari_ttt.shift.likelihood import LIKELIHOOD_COLUMN
 from napari_ttt.shift.maps import SHIFT_COLUMN
-from napari_ttt.slides.marks import marks_by_cell
+from napari_ttt.slides.marks import marked_cells
 
 
 @pytest.fixture
@@ -35,7 +35,8 @@ def test_a_viewers_folder_has_its_maps_regions_adaptations_sweeps_and_marks(reop
     folder = FORMAT_1 / "viewer-results/tiled"
     analysis = reopen(folder)
     assert_has_the_slides_maps(analysis, folder)
-    marks = {cell: mark.name for cell, mark in marks_by_cell(analysis.marks, analysis.basis.grid).items()}
+    cells = marked_cells(analysis.marks, analysis.basis.grid, analysis.classes)
+    marks = {cell: found.mark.name for cell, found in cells.items()}
     assert marks == {(4, 4): "prostate", (5, 5): "ovary", (6, 5): "prostate"}
     methods = [[adaptation.report.method for adaptation in result.adaptations] for result in analysis.regions]
     assert methods == [["reinhard", "adabn"], ["adabn"]]

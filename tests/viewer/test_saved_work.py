@@ -318,7 +318,7 @@ def test_a_second_window_undoes_nothing_of_the_first_on_the_same_region(new_desk
     later.regions.set_border(62, "black")
     later.regions.recall(BOX)
     later.settle()
-    later.regions.show_attempt(later.state.result.trials.recipes[0])
+    later.regions.show_recipe(later.state.result.trials.recipes[0])
     state = later.settle()
     assert review_of(state).summary == gain
     assert (state.analysis.annotations.file_name, set(state.result.truth)) == ("second.geojson", {-1})

@@ -201,7 +201,7 @@ def test_a_translator_is_known_by_its_content(marked, model, tmp_path):
     assert not np.allclose(first.after.probabilities, expected.probabilities, atol=0.01)
     marked.slides.open(OTHER_SLIDE, SLIDE)
     marked.slides.set_grid(32, True)
-    marked.regions.show_attempt(first.trials.shown)
+    marked.regions.show_recipe(first.trials.shown)
     marked.files.save_adapted_model(tmp_path / "saved")
     assert "translator tinter" in marked.wait().message
     assert not (tmp_path / "saved").exists()

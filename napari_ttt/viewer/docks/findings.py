@@ -37,15 +37,15 @@ class Findings(QTabWidget):
         )
         page = stack(self.gallery, self.gain)
         self.changes = Table("How many patches went from one class to another")
-        self.attempts = Table("Every method tried on this region. Click one to show its map.")
-        self.attempts.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
-        self.attempts.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
-        self.attempts.cellClicked.connect(self._show_attempt)
+        self.recipes = Table("Every method tried on this region. Click one to show its map.")
+        self.recipes.setSelectionMode(QAbstractItemView.SelectionMode.SingleSelection)
+        self.recipes.setSelectionBehavior(QAbstractItemView.SelectionBehavior.SelectRows)
+        self.recipes.cellClicked.connect(self._show_recipe)
         self.plot = Plot(viewer)
         for widget, title in (
             (page, "Patches"),
             (self.changes, "Classes"),
-            (self.attempts, "Methods"),
+            (self.recipes, "Methods"),
             (self.plot, "Loss"),
         ):
             self.addTab(widget, title)
@@ -63,9 +63,9 @@ class Findings(QTabWidget):
         self._draw_losses()
         self.gain.setText(_gain_sentence(result) if result else "")
         if result and result.trials.recipes:
-            self._list_attempts(result)
+            self._list_recipes(result)
         else:
-            self.attempts.setRowCount(0)
+            self.recipes.setRowCount(0)
         if adaptation is not self._tabulated:
             self._tabulated = adaptation
             self.changes.setRowCount(0)
@@ -78,20 +78,20 @@ class Findings(QTabWidget):
         rows = [[old, new, f"{count:,}"] for old, new, count in count_changes(result.class_map, adaptation.after)]
         self.changes.fill(["From", "To", result.class_map.unit.capitalize()], rows, text_columns=2)
 
-    def _list_attempts(self, result: RegionAnalysis) -> None:
+    def _list_recipes(self, result: RegionAnalysis) -> None:
         recipes = result.trials.recipes
-        rows = [_attempt_row(result, recipe) for recipe in recipes]
-        self.attempts.fill(["Method", "Changed", "Gain by your marks"], rows)
+        rows = [_recipe_row(result, recipe) for recipe in recipes]
+        self.recipes.fill(["Method", "Changed", "Gain by your marks"], rows)
         for row, recipe in enumerate(recipes):
             adaptation = result.adaptation_by(recipe)
             summary = adaptation.report.summary if adaptation else "Click to run it again."
-            self.attempts.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {summary}"))
+            self.recipes.item(row, 0).setToolTip(as_tooltip(f"{rows[row][0]}. {summary}"))
             if recipe == result.trials.shown:
-                self.attempts.selectRow(row)
+                self.recipes.selectRow(row)
 
-    def _show_attempt(self, row: int) -> None:
+    def _show_recipe(self, row: int) -> None:
         if result := self._workspace.state.result:
-            self._workspace.regions.show_attempt(result.trials.recipes[row])
+            self._workspace.regions.show_recipe(result.trials.recipes[row])
 
     def _draw_losses(self) -> None:
         job = self._workspace.jobs.running.get(Lane.REGION)
@@ -114,7 +114,7 @@ class Findings(QTabWidget):
         self.plot.getAxis("bottom").setTicks([[(step, str(step)) for step in steps]])
 
 
-def _attempt_row(result: RegionAnalysis, recipe: Recipe) -> list[str]:
+def _recipe_row(result: RegionAnalysis, recipe: Recipe) -> list[str]:
     from napari_ttt.adaptation.methods import METHODS
 
     # Stored results may name a method or a setting that this release lacks.

@@ -67,6 +67,7 @@ class ModelActions:
                 core.jobs.cancel(Lane.MODEL)
                 return
             request = ModelRequest.of(core, source, facts, offline=offline)
+            core.jobs.cancel(Lane.RIVAL)
             core.jobs.start(Lane.MODEL, "Loading the model", partial(_load, request, self._use, ask))
 
     def choose_last_if_none(self) -> None:

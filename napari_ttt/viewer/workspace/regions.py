@@ -109,7 +109,7 @@ class RegionActions:
             ask_for_adaptation(self._core)
             self._go_on()
 
-    def show_attempt(self, recipe: Recipe) -> None:
+    def show_recipe(self, recipe: Recipe) -> None:
         with self._core.action():
             self._set_trials(self._core.require_result().trials.showing(recipe))
             self._core.change(recipe=None)

@@ -56,7 +56,7 @@ def adapt_if_untried(core: Core) -> None:
 
 
 def _put_away(core: Core) -> None:
-    core.jobs.cancel(*STEP_LANES, Lane.REFERENCE, Lane.RIVAL)
+    core.jobs.cancel(*STEP_LANES, Lane.REFERENCE)
     core.end_simulation()
     put_away = dict(core.state.put_away)
     if analysis := core.state.analysis:
