@@ -15,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A file's tests share fixtures, and windows take the focus from each other: each group runs in one process."""
+    for item in items:
+        is_windowless = "new_desk" in item.fixturenames and "make_napari_viewer" not in item.fixturenames
+        needs_screen = item.path.parent.name == "viewer" and not is_windowless
+        item.add_marker(pytest.mark.xdist_group("screen" if needs_screen else item.path.name))
+
+
 @pytest.fixture(scope="session")
 def data():
     if "NAPARI_TTT_DATA" not in os.environ:

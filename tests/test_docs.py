@@ -90,6 +90,7 @@ def commands_of(page):
     return [words[1:] for words in lines if words[:1] == ["napari-ttt"]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if commands_of(page)], ids=lambda page: page.name)
 def test_a_pages_commands_run_in_order(page, lab, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

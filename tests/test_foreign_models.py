@@ -101,6 +101,7 @@ def test_one_logit_is_a_sigmoid_and_the_model_adapts_and_saves(nest, tmp_path):
     assert ttt.load_model(tmp_path / "saved").fingerprint == adapted.fingerprint
 
 
+@pytest.mark.slow
 def test_tiatoolboxs_densenet_pools_with_no_relu(nest, tmp_path):
     features, head = settled(torchvision.models.densenet121().features, nest, 96), nn.Linear(1024, 2)
     weights = nn.ModuleDict({"feat_extract": features, "classifier": head}).state_dict()
@@ -113,6 +114,7 @@ def test_tiatoolboxs_densenet_pools_with_no_relu(nest, tmp_path):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "build"),
     [

@@ -204,6 +204,7 @@ def test_a_map_as_wide_as_it_is_deep_is_averaged_over_its_positions(has_channels
     np.testing.assert_allclose(recorded[0].mean(2), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_swin_at_384_px_gives_a_mean_for_each_channel(nest):
     torch.manual_seed(0)
     module = timm.create_model("swin_tiny_patch4_window7_224", num_classes=2, img_size=384, depths=(2, 1, 1, 1)).eval()

@@ -174,6 +174,7 @@ def test_a_split_column_decides(listing, tmp_path, capsys):
     assert len(ttt.load_model(tmp_path / "model").profile.strata) == 96
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [["--keep", "best", "--pretrain-steps", "4"], ["--swad", "--task", "none"]])
 def test_a_killed_run_ends_where_an_unbroken_one_does(listing, tmp_path, monkeypatch, capsys, options):
     options, step = [*options, "--steps", "12", "--validate-every", "2", "--validation-steps", "1"], Trainer._step

@@ -19,7 +19,8 @@ def foreign_layers(viewer: napari.Viewer) -> list[Image]:
 def slide_of(layer: Image) -> Slide:
     """Its scale counts only where its units are a length."""
     reader = ArrayReader(list(layer.data) if layer.multiscale else [layer.data])
-    reader.name, reader.spacing_source = "a napari layer", "the layer's scale"
+    reader.name = "a napari layer"
+    reader.spacing_source = "the layer's scale"
     if all(unit.is_compatible_with("um") for unit in layer.units):
         y, x = ((np.abs(size) * unit).m_as("um") for size, unit in zip(layer.scale, layer.units, strict=True))
         reader.spacing = (float(x), float(y))

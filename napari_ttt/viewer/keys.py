@@ -15,7 +15,8 @@ COMPARISON_KEYS = {
     Comparison.CHANGED: "J",
     Comparison.SIDE_BY_SIDE: "K",
 }
-NEXT_REGION_KEY, CANCEL_KEY = "N", "Q"
+NEXT_REGION_KEY = "N"
+CANCEL_KEY = "Q"
 
 
 def bind_keys(viewer: napari.Viewer, workspace: Workspace) -> None:

@@ -8,7 +8,8 @@ from napari_ttt.slides.grid import Grid
 from napari_ttt.viewer.scene import Scene, curtain_x
 from napari_ttt.viewer.state import State
 
-ACCENT_COLOUR, ANNOTATION_COLOUR = "#00ffff", "#39ff14"
+ACCENT_COLOUR = "#00ffff"
+ANNOTATION_COLOUR = "#39ff14"
 _MAX_SHAPES = 2000
 _DASHES = ["#ffffff", "#000000"]  # black and white show on glass and on tissue alike
 _SIMULATED_DASHES = ["#ffea00", "#000000"]

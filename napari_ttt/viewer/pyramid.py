@@ -37,7 +37,9 @@ class LevelArray:
     dtype = np.dtype(np.uint8)
 
     def __init__(self, slide: Slide, level: int, recolour: Recolour | None = None) -> None:
-        self._slide, self._level, self._recolour = slide, level, recolour
+        self._slide = slide
+        self._level = level
+        self._recolour = recolour
         self.shape = (slide.levels[level].height, slide.levels[level].width, 3)
         self.size = int(np.prod(self.shape))
         self.chunks = (_TILE_PX, _TILE_PX, 3)  # napari snaps its reads to these, so a small pan reads nothing
@@ -76,11 +78,13 @@ class LevelArray:
 @cachetools.cached(cachetools.LRUCache(_CACHE_BYTES, getsizeof=lambda tile: tile.nbytes), lock=threading.Lock())
 def _tile(slide: Slide, level: int, x: int, y: int, recolour: Recolour | None) -> np.ndarray:
     size = slide.levels[level]
-    width, height = min(_TILE_PX, size.width - x), min(_TILE_PX, size.height - y)
+    width = min(_TILE_PX, size.width - x)
+    height = min(_TILE_PX, size.height - y)
     if recolour is None:
         return slide.read_for_viewing(x, y, width, height, level)
     # A translator works at the model's scale, and needs a margin so that its tiles meet.
-    reach, level_mpp = recolour.colour.reach_px, slide.require_mpp() * slide.width / size.width
+    reach = recolour.colour.reach_px
+    level_mpp = slide.require_mpp() * slide.width / size.width
     shrink = max(1.0, recolour.spacing_um_px / level_mpp) if reach else 1.0
     margin = round(reach * shrink)
     around = Image.fromarray(
