@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.figure import Figure
 
-from napari_ttt.charts.drawing import plot_charts
 from napari_ttt.context.accuracy import METRICS, first_changes_by_outcome, metrics_by_size
 from napari_ttt.context.charts import context_charts, labels_for_each
 from napari_ttt.context.stability import CATEGORIES
@@ -16,6 +15,9 @@ from napari_ttt.data.slide_patches import SlidePatches
 from napari_ttt.files import replacing, unused_path
 from napari_ttt.records import Record, read_json, write_sealed_record
 from napari_ttt.tables import BOX_COLUMNS, USUAL_DIGITS, as_cell_text, number_cell, probability_columns, write_table
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 CONTEXT_FILES = (
     "context.csv",
@@ -87,7 +89,9 @@ def move_cancelled_aside(folder: Path) -> None:
             (folder / name).rename(aside / name)
 
 
-def plot_context(sweeps: Sequence[ContextSweep], labels: np.ndarray | None) -> Figure:
+def plot_context(sweeps: Sequence[ContextSweep], labels: np.ndarray | None) -> "Figure":
+    from napari_ttt.charts.drawing import plot_charts  # the viewer's first map must not wait for matplotlib
+
     shares = ", ".join(f"{sweep.name} {sweep.stability.consistent_share:.1%}" for sweep in sweeps)
     title = f"{len(sweeps[0].patches):,} patches with a {sweeps[0].borders.fill} border. Consistent: {shares}"
     return plot_charts(context_charts(sweeps, labels), title)

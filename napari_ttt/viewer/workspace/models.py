@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import gc
+import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any, Literal
 
 import napari_ttt as ttt
@@ -41,7 +43,7 @@ class ModelRequest:
         return cls(source, facts, offline, core.device, core.precision)
 
     def load(self, job: Job) -> tuple[Model, Runtime]:
-        import napari_ttt.analysis.analysis  # noqa: F401  (the UI thread needs it next, and must not wait)
+        _import_the_library()
         from napari_ttt.inference.runtime import choose_runtime
         from napari_ttt.models.hub import from_cache_only
         from napari_ttt.models.identity import ModelIdentity
@@ -51,6 +53,18 @@ class ModelRequest:
             model = ttt.load_model(self.source, progress=job.progress, **self.facts or {})
         ModelIdentity.of(model)  # its fingerprints are cached, and take a second for a large one
         return model, runtime
+
+
+@cache
+def _import_the_library() -> None:
+    """With torch, and all that the UI thread needs next. Each collection meanwhile would scan all of napari in vain."""
+    was_collecting = gc.isenabled()
+    gc.disable()
+    try:
+        importlib.import_module("napari_ttt.analysis.analysis")
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 class ModelActions:
