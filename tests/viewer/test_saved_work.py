@@ -67,7 +67,7 @@ def test_everything_comes_back_for_a_renamed_copy(new_desk, path, tmp_path):
     second = new_desk()
     state = second.begin(path.rename(tmp_path / "renamed.tiff"), MODEL)
     told = "2 marks, 1 region, 1 tissue correction, the annotations drawn.geojson, the reference planar.ome.tif"
-    assert state.message == f"Brought back {told}."
+    assert state.message == f"Brought back {told}. See the Region list."
     assert state.analysis.marks == left.analysis.marks
     assert state.analysis.class_map.boxes.tolist() == left.analysis.class_map.boxes.tolist()
     second.regions.set_border(62, "black")
@@ -333,7 +333,7 @@ def test_a_window_saves_all_its_work_again_after_another_forgot_the_slide(new_de
     second.slides.forget(second.state.slide.fingerprint)
     second.settle()
     first.regions.mark(1, "ovary")
-    assert new_desk().begin(path, MODEL).message == "Brought back 2 marks, 1 region."
+    assert new_desk().begin(path, MODEL).message == "Brought back 2 marks, 1 region. See the Region list."
 
 
 def test_work_that_could_not_be_read_comes_back_at_the_next_try(new_desk, path, folder, monkeypatch):

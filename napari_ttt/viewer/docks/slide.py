@@ -125,7 +125,7 @@ def _size_of(region: RegionAnalysis) -> str:
     if region.before:
         return f"{len(region.before.patches):,} patches"
     mpp_x, mpp_y = region.analysis.slide.require_mpp_xy()
-    return f"{region.region.geometry.area * mpp_x * mpp_y / 1e6:.3g} mm², not classified yet"
+    return f"{region.region.geometry.area * mpp_x * mpp_y / 1e6:.3g} mm²"
 
 
 def _name_of_map(display: Display, analysis: Analysis) -> str:

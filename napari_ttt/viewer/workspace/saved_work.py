@@ -70,6 +70,8 @@ class SavedWork:
         known.latest = work.merged(known.latest) if known.latest.summary else work  # an earlier read failed
         known.saved = work
         notes = [f"Brought back {work.summary}."] if work.summary else []
+        if work.regions:
+            notes.append("See the Region list.")
         if unreadable:
             notes.append(f"{unreadable:,} saved entries are damaged, and are left out.")
         return " ".join(notes)
