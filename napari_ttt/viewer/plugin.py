@@ -31,7 +31,7 @@ class _CloseWatcher(QObject):
 
     def eventFilter(self, window: QObject, event: QEvent) -> bool:
         if event.type() == QEvent.Type.Close:
-            if self._can_stay_open(event) and not self._may_close(window):
+            if _can_stay_open(window) and not self._may_close(window):
                 event.ignore()
                 return True
             self._is_closing = True
@@ -40,13 +40,15 @@ class _CloseWatcher(QObject):
             self._plugin.workspace.close()
         return False
 
-    def _can_stay_open(self, event: QEvent) -> bool:
-        """A program that closes the viewer has removed its layers, and taken the window apart, by now."""
-        return event.spontaneous() or len(self._plugin.canvas.viewer.layers) > 0
-
     def _may_close(self, window: QWidget) -> bool:
         problem = self._plugin.workspace.save_again()
         return not problem or confirm(window, "Work is not saved", problem, "Close and lose it", "Keep the window open")
+
+
+def _can_stay_open(window: QObject) -> bool:
+    """A program that closes the viewer has taken the window apart by now, and closed the canvas."""
+    surface = window.findChild(QOpenGLWidget)
+    return surface is not None and surface.isVisible()
 
 
 def _delete_in_own_context(viewer: napari.Viewer, window: QObject) -> None:

@@ -231,9 +231,11 @@ def test_the_window_asks_before_it_closes_on_unsaved_work(window, path, folder):
     shutil.rmtree(folder)
     folder.write_text("in the way")
     window.workspace.regions.select(ttt.Region.box(100, 100, 40, 40))
-    answer_box("Close and lose it")
+    window.viewer.layers.clear()
+    said = answer_box("Close and lose it")
     main_window.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose, False)  # the fixture closes it once more
     main_window.close()
+    assert "is not saved" in said[0]
     assert not main_window.isVisible()
 
 
